@@ -1,0 +1,46 @@
+"""What the commands share: error handling, exit codes and tables."""
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+
+import typer
+
+from colonformer_trt.core.errors import CtrtError
+
+
+def run(command: Callable[..., None], arguments: Sequence[str] | None = None) -> None:
+    """Run `command` as a program. It always ends with SystemExit."""
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app.command(context_settings={"help_option_names": ["-h", "--help"]})(command)
+    try:
+        app(arguments)
+    except CtrtError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        print(f"error: {where}{error.strerror or error}", file=sys.stderr)
+        sys.exit(2)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
+    """Print to stdout. Cells are plain text, and are never cut short."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, name in enumerate(header):
+        table.add_column(name, justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(str, row))
+    if title:
+        print(title)
+    width = None if sys.stdout.isatty() else 1000
+    Console(markup=False, highlight=False, emoji=False, width=width).print(table)
+
+
+def print_facts(facts: Iterable[tuple[str, object]]) -> None:
+    """Print labelled lines to stdout."""
+    for label, value in facts:
+        print(f"{label:<12}{value}")

@@ -1,0 +1,1 @@
+"""Errors, variants, frame formats and the bundle format."""

@@ -1,0 +1,114 @@
+"""A bundle on disk: opening it checks every file against the manifest."""
+
+import hashlib
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from colonformer_trt.core.errors import InputError, name_some
+from colonformer_trt.core.files import atomic_file, pretty_json, sha256
+from colonformer_trt.core.manifest import FORMAT_VERSION, Check, Manifest
+
+MANIFEST = "manifest.json"
+GRAPH = "model.onnx"
+ENGINE = "engine.plan"
+KNOWN_FRAME = "known_frame.bin"
+KNOWN_LOGITS = "known_logits.bin"
+
+_BLANK_DIGEST = "0" * 64
+_EXPORT_AGAIN = "Copy the bundle again, or make it again with ctrt-export."
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+@dataclass(frozen=True)
+class Bundle:
+    path: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, path: Path | str, *, check_engine: bool = True) -> "Bundle":
+        """Read a bundle. `check_engine=False` is for callers about to replace the engine."""
+        bundle = cls(Path(path), _read_manifest(Path(path)))
+        for name, digest in bundle.manifest.files.items():
+            if name == ENGINE and not check_engine:
+                continue
+            file = bundle.path / name
+            cure = f"Run: {bundle.build_command}" if name == ENGINE else _EXPORT_AGAIN
+            if not file.is_file():
+                raise InputError(f"{file} is missing. {cure}")
+            if sha256(file) != digest:
+                raise InputError(f"{file} was edited or cut short: its hash differs. {cure}")
+        return bundle
+
+    @classmethod
+    def write(cls, path: Path, manifest: Manifest) -> "Bundle":
+        """Seal `manifest` with its own hash, and store it in the folder `path`."""
+        blank = pretty_json(replace(manifest, manifest_sha256=_BLANK_DIGEST))
+        sealed = replace(manifest, manifest_sha256=hashlib.sha256(blank).hexdigest())
+        with atomic_file(path / MANIFEST) as partial:
+            partial.write_bytes(pretty_json(sealed))
+        return cls(path, sealed)
+
+    def record(self, check: Check) -> "Bundle":
+        """Store a check's result, in place of an earlier run of the same check."""
+
+        def subject(of: Check) -> tuple[object, ...]:
+            return of.name, of.backend, of.hardware, of.data_sha256, of.reference_sha256
+
+        others = (old for old in self.manifest.checks if subject(old) != subject(check))
+        return self.write(self.path, replace(self.manifest, checks=(*others, check)))
+
+    @property
+    def build_command(self) -> str:
+        return shlex.join(["ctrt-build", str(self.path)])
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse to put a bundle where it would destroy anything but another bundle."""
+    if not path.exists():
+        return
+    if not path.is_dir():
+        raise InputError(f"{path} is a file. Give --out a folder.")
+    names = {entry.name for entry in path.iterdir() if not _is_litter(entry.name)}
+    foreign = names - {MANIFEST, GRAPH, ENGINE, KNOWN_FRAME, KNOWN_LOGITS}
+    if not foreign and KNOWN_LOGITS not in names:
+        foreign = names  # another tool's model.onnx or manifest.json
+    if foreign:
+        raise InputError(
+            f"{path} holds files that are not a bundle's ({name_some(sorted(foreign))}). "
+            "Move them, or choose another --out."
+        )
+    if path.resolve() == Path.cwd():
+        raise InputError("A bundle cannot replace the current folder. Choose another --out.")
+
+
+def _is_litter(name: str) -> bool:
+    unfinished = name.startswith(".") and name.endswith(".partial")
+    return unfinished or name in (".DS_Store", "Thumbs.db")
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    file = folder / MANIFEST
+    if not file.is_file():
+        raise InputError(f"{folder} is not a bundle: it has no {MANIFEST}. ctrt-export makes one.")
+    text = file.read_bytes()
+    try:
+        version = msgspec.json.decode(text, type=_Versioned).format_version
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{file} has format version {version}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade colonformer-trt, or export again with this release."
+            )
+        manifest = msgspec.json.decode(text, type=Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{file} is damaged ({error}). {_EXPORT_AGAIN}") from None
+    blank = text.replace(manifest.manifest_sha256.encode(), _BLANK_DIGEST.encode(), 1)
+    if hashlib.sha256(blank).hexdigest() != manifest.manifest_sha256:
+        raise InputError(f"{file} was edited: its hash differs. {_EXPORT_AGAIN}")
+    return manifest

@@ -1,0 +1,118 @@
+"""Sizes, crops and the pixel formats that a graph can take."""
+
+import re
+from typing import Literal
+
+from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.options import Record
+
+PixelFormat = Literal["rgb", "bgr", "rgba", "bgra", "uyvy", "yuyv", "nv12"]
+Color = Literal["bt601-limited", "bt601-full", "bt709-limited", "bt709-full"]
+
+YUV_FORMATS = ("uyvy", "yuyv", "nv12")
+MAX_PIXELS = 64_000_000
+MAX_NETWORK_SIDE = 2048
+
+
+class Size(Record, frozen=True):
+    width: int
+    height: int
+
+    @classmethod
+    def parse(cls, text: str | int) -> "Size":
+        """Read "352" or "1920x1080", width first."""
+        match = re.fullmatch(r"\s*(\d{1,9})\s*(?:[xX×]\s*(\d{1,9})\s*)?", str(text))
+        if not match:
+            raise InputError(f"{text!r} is not a size. Write it as 352 or 1920x1080.")
+        return cls(int(match[1]), int(match[2] or match[1]))
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height}"
+
+
+class Box(Record, frozen=True):
+    x: int
+    y: int
+    width: int
+    height: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Box":
+        """Read "X,Y,W,H"."""
+        if not re.fullmatch(r"\s*\d{1,9}\s*(,\s*\d{1,9}\s*){3}", text):
+            raise InputError(f"{text!r} is not a crop. Write X,Y,W,H, such as 320,0,1280,1080.")
+        return cls(*map(int, text.split(",")))
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        """Rows and columns, to index an image."""
+        return slice(self.y, self.y + self.height), slice(self.x, self.x + self.width)
+
+    def check_inside(self, size: Size) -> None:
+        fits = self.x + self.width <= size.width and self.y + self.height <= size.height
+        if not fits or min(self.x, self.y) < 0 or min(self.width, self.height) < 1:
+            raise InputError(f"The crop {self} (X,Y,W,H) does not lie inside a {size} frame.")
+
+    def __str__(self) -> str:
+        return f"{self.x},{self.y},{self.width},{self.height}"
+
+
+class FrameFormat(Record, frozen=True):
+    """The bytes of one frame. The network sees `crop`; the mask covers the whole frame."""
+
+    size: Size
+    pixel_format: PixelFormat = "rgb"
+    color: Color | None = None
+    crop: Box | None = None
+
+    def __post_init__(self) -> None:
+        check_frame_size(self.size)
+        if self.crop:
+            self.crop.check_inside(self.size)
+        if self.pixel_format not in YUV_FORMATS:
+            if self.color:
+                raise InputError(f"--color is for {', '.join(YUV_FORMATS)} frames only.")
+            return
+        if not self.color:
+            raise InputError(f"A {self.pixel_format} frame needs a colour standard (--color).")
+        if self.size.width % 2 or (self.pixel_format == "nv12" and self.size.height % 2):
+            sides = "width and height" if self.pixel_format == "nv12" else "width"
+            raise InputError(f"A {self.pixel_format} frame needs an even {sides}, not {self.size}.")
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Rows, columns and bytes per column. NV12's chroma rows follow its luma rows."""
+        if self.pixel_format == "nv12":
+            return self.size.height * 3 // 2, self.size.width, 1
+        depth = 2 if self.pixel_format in YUV_FORMATS else len(self.pixel_format)
+        return self.size.height, self.size.width, depth
+
+    @property
+    def view(self) -> Box:
+        """The part of the frame that the network sees."""
+        return self.crop or Box(0, 0, self.size.width, self.size.height)
+
+    def __str__(self) -> str:
+        crop = self.crop and f"cropped to {self.crop}"
+        return " ".join(filter(None, (str(self.size), self.pixel_format, self.color, crop)))
+
+
+def luma_weights(color: Color) -> tuple[float, float, float]:
+    """The shares of red, green and blue in luma."""
+    red, blue = (0.299, 0.114) if color.startswith("bt601") else (0.2126, 0.0722)
+    return red, 1 - red - blue, blue
+
+
+def check_frame_size(size: Size) -> None:
+    if min(size.width, size.height) < 1 or size.width * size.height > MAX_PIXELS:
+        raise InputError(
+            f"A frame must hold from 1 pixel to {MAX_PIXELS // 10**6} megapixels, not {size}."
+        )
+
+
+def check_network_size(size: Size) -> None:
+    if any(side % 32 or not 32 <= side <= MAX_NETWORK_SIDE for side in (size.width, size.height)):
+        raise InputError(
+            f"The network's size must be a multiple of 32, from 32 to {MAX_NETWORK_SIDE}, "
+            f"such as 320, 352 or 384; not {size}."
+        )

@@ -1,0 +1,1 @@
+"""TensorRT libraries, the CUDA device and the engine builder."""

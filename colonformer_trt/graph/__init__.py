@@ -1,0 +1,1 @@
+"""Passes over ONNX graphs. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""ColonFormer in PyTorch, and its checkpoints."""

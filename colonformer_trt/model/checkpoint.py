@@ -1,0 +1,146 @@
+"""Reading and writing checkpoints: our safetensors, and the authors' published `.pth` files."""
+
+import pickle
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from colonformer_trt.core.errors import InputError, name_some
+from colonformer_trt.core.files import atomic_file, sha256
+from colonformer_trt.core.variants import Architecture, WeightsInfo
+from colonformer_trt.model import published
+from colonformer_trt.model.network import ColonFormer, untrained_network
+
+FORMAT_VERSION = 1
+PUBLISHED_LICENCE = "Non-commercial: the terms of the ColonFormer authors' release and of MiT"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    network: ColonFormer  # FP32, on the CPU, in eval mode
+    info: WeightsInfo
+    sha256: str | None = None
+
+
+def untrained_checkpoint(architecture: Architecture) -> Checkpoint:
+    info = WeightsInfo(architecture, "seeded untrained weights", "Apache-2.0", trained=False)
+    return Checkpoint(untrained_network(architecture), info)
+
+
+def save_checkpoint(
+    path: Path | str, network: ColonFormer, info: WeightsInfo, *, half: bool = False
+) -> None:
+    """Write atomically. `half` stores in FP16 the matrices and kernels that fit its range."""
+
+    def stored(tensor: Tensor) -> Tensor:
+        tensor = tensor.detach().cpu().contiguous()
+        return tensor.half() if half and tensor.ndim > 1 and tensor.abs().max() < 6e4 else tensor
+
+    tensors = {name: stored(tensor) for name, tensor in network.state_dict().items()}
+    # One key, because safetensors orders several at random and the file's hash would vary.
+    header = msgspec.json.encode({"format_version": FORMAT_VERSION, "weights": info}).decode()
+    with atomic_file(Path(path)) as partial:
+        partial.write_bytes(safetensors.torch.save(tensors, {"colonformer_trt": header}))
+
+
+def load_checkpoint(path: Path | str, variant: str | None = None) -> Checkpoint:
+    """Read a checkpoint by its content, whatever its name. `variant`, if given, must match."""
+    path = Path(path)
+    tensors, metadata = read_tensors(path)
+    try:
+        if "colonformer_trt" in metadata:
+            info = _read_header(metadata["colonformer_trt"])
+        else:
+            tensors, info = _adopt_published(tensors, path)
+        if variant and variant != info.architecture.variant:
+            found = info.architecture.variant
+            raise InputError(f"it holds variant {found}, not {variant}. Use --variant {found}.")
+        with torch.device("meta"):
+            network = ColonFormer(info.architecture)
+        load_exactly(network, tensors)
+    except InputError as error:
+        raise InputError(f"Cannot use {path}: {error}") from None
+    return Checkpoint(network.eval(), info, sha256(path))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """Return the tensors and metadata of a safetensors or torch file. No code in it is run."""
+    if not path.is_file():
+        raise InputError(f"There is no checkpoint file at {path}.")
+    with path.open("rb") as file:
+        is_safetensors = file.read(9)[8:] == b"{"
+    try:
+        if is_safetensors:
+            with safetensors.safe_open(path, "pt") as stored:
+                names = stored.keys()
+                return {name: stored.get_tensor(name) for name in names}, stored.metadata() or {}
+        with path.open("rb") as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            content = torch.load(file, map_location="cpu", weights_only=True)
+    except Exception as error:  # the unpickler fails in many ways on a damaged file
+        if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
+            raise InputError(
+                f"{path} holds pickled code or objects, which are never run. "
+                "Save only the tensors: torch.save(model.state_dict(), path)."
+            ) from None
+        raise InputError(f"{path} is not a checkpoint, or is cut short or damaged.") from None
+    tensors = content.get("state_dict", content) if isinstance(content, dict) else None
+    if not isinstance(tensors, dict) or not all(
+        isinstance(name, str) and isinstance(tensor, Tensor) for name, tensor in tensors.items()
+    ):
+        raise InputError(f"{path} holds neither a state dict nor a 'state_dict' entry.")
+    return tensors, {}
+
+
+def load_exactly(module: torch.nn.Module, tensors: Mapping[str, Tensor]) -> None:
+    """Load `tensors`, refusing any that is missing, left over, misshapen or not finite."""
+    expected = module.state_dict()
+    shared = [name for name in expected if name in tensors]
+    faults = {
+        "missing": sorted(expected.keys() - tensors.keys()),
+        "unexpected": sorted(tensors.keys() - expected.keys()),
+        "of the wrong shape": [n for n in shared if tensors[n].shape != expected[n].shape],
+        "NaN or infinite": [n for n in shared if not tensors[n].isfinite().all()],
+        "negative variances": [n for n in shared if "running_var" in n and tensors[n].min() < 0],
+    }
+    if found := [f"{fault}: {name_some(names, 3)}" for fault, names in faults.items() if names]:
+        raise InputError(f"tensors are {'; '.join(found)}.")
+    # Copied, so that the weights do not depend on a memory-mapped file.
+    copies = {name: tensors[name].to(like.dtype, copy=True) for name, like in expected.items()}
+    module.load_state_dict(copies, assign=True)
+
+
+class _Header(msgspec.Struct):
+    format_version: int
+    weights: msgspec.Raw = msgspec.Raw()
+
+
+def _read_header(text: str) -> WeightsInfo:
+    try:
+        header = msgspec.json.decode(text, type=_Header)
+        if header.format_version > FORMAT_VERSION:
+            raise InputError(
+                f"it has format version {header.format_version}. Upgrade colonformer-trt."
+            )
+        return msgspec.json.decode(header.weights, type=WeightsInfo)
+    except msgspec.DecodeError as error:
+        raise InputError(f"its description is damaged ({error}).") from None
+
+
+def _adopt_published(
+    tensors: Mapping[str, Tensor], path: Path
+) -> tuple[dict[str, Tensor], WeightsInfo]:
+    if any(name.startswith("encoder.stages.") for name in tensors):
+        # Its input scaling and refinement are unknown, and a guess would give wrong masks.
+        raise InputError("it does not describe itself. Write it with save_checkpoint().")
+    renamed = {published.rename(name): tensor for name, tensor in tensors.items()}
+    if len(renamed) < len(tensors):
+        raise InputError("it holds some tensors twice, with and without the 'module.' prefix.")
+    architecture = published.detect_architecture(renamed)
+    return renamed, WeightsInfo(architecture, f"published format: {path.name}", PUBLISHED_LICENCE)

@@ -1,0 +1,1 @@
+"""Exact rewrites of the trained model for inference."""

@@ -1,0 +1,30 @@
+"""Helpers that tests in several folders use."""
+
+import importlib
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from colonformer_trt.cli.app import run
+
+ROOT = Path(__file__).parents[1]
+REFERENCE = ROOT / "tests" / "reference"
+SHARED_DATA = ROOT.parent / "shared" / "data"
+
+needs_shared = pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="needs ../shared/data")
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+def run_command(capture, name, *arguments):
+    """Run `ctrt-<name>` in this process."""
+    module = importlib.import_module(f"colonformer_trt.cli.{name}")
+    capture.readouterr()
+    with pytest.raises(SystemExit) as stop:
+        run(module.command, [str(argument) for argument in arguments])
+    return Outcome(stop.value.code, *capture.readouterr())
