@@ -1,0 +1,96 @@
+"""What an image file says about itself, read without decoding its pixels."""
+
+import struct
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from PIL import ExifTags, Image
+from PIL.BmpImagePlugin import BmpImageFile
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
+from PIL.PpmImagePlugin import PpmImageFile
+from PIL.WebPImagePlugin import WebPImageFile
+
+from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.frames import MAX_PIXELS, Size
+
+FORMATS = "JPEG, PNG, TIFF, BMP, WebP or PNM"
+
+# Called directly, since Image.open has a size limit and warnings of its own.
+_READERS = (PngImageFile, JpegImageFile, BmpImageFile, WebPImageFile, PpmImageFile)
+_TIFF_BYTE_ORDERS = (b"II", b"MM")
+_DAMAGE = (OSError, ValueError, IndexError, TypeError, SyntaxError, struct.error)
+
+
+class Header(NamedTuple):
+    size: Size  # as a viewer shows it, after any rotation tag
+    lossy: bool
+    transparent: bool
+    colour_tagged_grey: bool = False  # CVC-ClinicDB's TIFFs
+
+
+def read_header(path: Path) -> Header:
+    """Raise InputError for a file that is no image, or is over the size limit."""
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    with file:
+        start = file.read(2)
+        file.seek(0)
+        try:
+            header = _tiff_header(file) if start in _TIFF_BYTE_ORDERS else _other_header(file)
+        except _DAMAGE:
+            raise damaged(path) from None
+    if header is None:
+        cause = f"it is cut short, or not a {FORMATS} image" if start else "the file is empty"
+        raise InputError(f"Cannot read {path}: {cause}.")
+    if header.size.width * header.size.height > MAX_PIXELS:
+        raise InputError(
+            f"{path} is {header.size}, over the limit of {MAX_PIXELS // 10**6} megapixels. "
+            "Scale it down."
+        )
+    return header
+
+
+def damaged(path: Path) -> InputError:
+    return InputError(f"Cannot read {path}: the file is cut short or damaged. Copy it again.")
+
+
+def _other_header(file: BinaryIO) -> Header | None:
+    for reader in _READERS:
+        file.seek(0)
+        try:
+            image = reader(file)
+        except SyntaxError:  # Pillow's word for "another format"
+            continue
+        exif = Image.Exif()
+        with suppress(*_DAMAGE):  # viewers ignore a broken tag, too
+            exif.load(image.info.get("exif", b""))
+        file.seek(0)
+        lossy = reader is JpegImageFile or (reader is WebPImageFile and b"VP8L" not in file.read())
+        size = _upright(*image.size, exif.get(ExifTags.Base.Orientation))
+        return Header(size, lossy, image.has_transparency_data)
+    return None
+
+
+def _tiff_header(file: BinaryIO) -> Header:
+    import tifffile
+
+    with tifffile.TiffFile(file) as tiff:
+        page = tiff.pages.first
+        ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
+        if max(ends) > tiff.filehandle.size:
+            raise ValueError("the pixels end past the file")
+        return Header(
+            _upright(page.imagewidth, page.imagelength, page.tags.valueof("Orientation")),
+            lossy=page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG),
+            transparent=any(page.extrasamples),
+            colour_tagged_grey=page.samplesperpixel == 3
+            and page.photometric == tifffile.PHOTOMETRIC.MINISBLACK,
+        )
+
+
+def _upright(width: int, height: int, orientation: object) -> Size:
+    return Size(height, width) if orientation in (5, 6, 7, 8) else Size(width, height)
