@@ -1,0 +1,158 @@
+"""Scoring models and folders of prediction maps on labelled images."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from itertools import tee
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colonformer_trt.core.errors import InputError, name_some
+from colonformer_trt.core.options import choose
+from colonformer_trt.core.progress import track
+from colonformer_trt.data.datasets import DataSet, find_datasets
+from colonformer_trt.data.images import read_image
+from colonformer_trt.data.masks import HALF, read_mask_levels
+from colonformer_trt.data.prefetch import read_ahead
+from colonformer_trt.evaluation.cases import Cases
+from colonformer_trt.evaluation.maps import MapFolder
+from colonformer_trt.evaluation.protocols import Prediction, Protocol, score, to_colonformer_size
+from colonformer_trt.evaluation.results import Evaluation, ModelScores
+from colonformer_trt.evaluation.scores import SetScores
+
+if TYPE_CHECKING:
+    from colonformer_trt.runtime.segmenter import Segmenter
+
+Sources = Path | str | Sequence[Path | str]
+
+
+def evaluate(
+    models: Sources = (),
+    data: Path | str | DataSet | Sequence[DataSet] = (),
+    *,
+    predictions: Sources = (),
+    protocol: str = "native",
+    backend: str = "auto",
+) -> Evaluation:
+    """Score each model, and each folder of maps in `predictions`, on `data`.
+
+    A model is a bundle, a checkpoint or "XXS". `data` is a folder of one or several sets, or the
+    sets themselves. Names and sizes are checked, and every model is loaded, before any is run.
+
+        scores = evaluate("runs/L/model.safetensors", "TestDataset").sets["Kvasir"]
+        scores.means["dice"], scores.intervals["dice"], scores.curves.recall
+    """
+    chosen: Protocol = choose("protocol", protocol, Protocol)
+    model_paths, map_paths = _listed(models), _listed(predictions)
+    if not model_paths and not map_paths:
+        raise InputError("Give a model, or --predictions with a folder of maps.")
+    datasets = _datasets(data)
+    folders = [MapFolder(Path(path), datasets, chosen) for path in map_paths]
+    names = _short_names(model_paths + map_paths)
+    with ExitStack() as stack:
+        segmenters = [stack.enter_context(_open(path, backend)) for path in model_paths]
+        entries = list(map(_model_entry, names, model_paths, segmenters))
+        for name, path in zip(names[len(entries) :], map_paths, strict=True):
+            entries.append(ModelScores(name, path, f"prediction maps in {path}"))
+        cases = {}
+        for dataset in datasets:
+            streams = _run_models(segmenters, dataset, chosen)
+            streams += [folder.predictions(dataset) for folder in folders]
+            cases[dataset.name] = _score_set(dataset, streams, entries, chosen)
+    return Evaluation(chosen, entries, cases)
+
+
+def _score_set(
+    dataset: DataSet,
+    streams: Sequence[Iterator[Prediction]],
+    entries: Sequence[ModelScores],
+    protocol: Protocol,
+) -> Cases:
+    """All models go through the set together, so each file is decoded once and then dropped."""
+    for entry in entries:
+        entry.sets[dataset.name] = SetScores(dataset)
+    cases = Cases()
+    truths = read_ahead(read_mask_levels, (sample.mask for sample in dataset.samples))
+    frames = zip(truths, *streams, strict=True)
+    for index, (truth, *predictions) in enumerate(
+        track(frames, f"Scoring {dataset.name}", len(dataset.samples))
+    ):
+        polyp_area = np.count_nonzero(truth > HALF) / truth.size
+        scored = [score(protocol, prediction, truth) for prediction in predictions]
+        for entry, one in zip(entries, scored, strict=True):
+            entry.sets[dataset.name].record(index, one, polyp_area)
+        cases.consider(index, scored, has_polyp=polyp_area > 0)
+    return cases
+
+
+def _run_models(
+    segmenters: Sequence["Segmenter"], dataset: DataSet, protocol: Protocol
+) -> list[Iterator[Prediction]]:
+    images = read_ahead(read_image, (sample.image for sample in dataset.samples))
+    copies = tee(images, len(segmenters))
+    return [_predict(*pair, protocol) for pair in zip(segmenters, copies, strict=True)]
+
+
+def _predict(
+    segment: "Segmenter", images: Iterable[NDArray[np.uint8]], protocol: Protocol
+) -> Iterator[Prediction]:
+    for result in segment.images(images):
+        if protocol == "native":
+            yield Prediction(result.probability, result.mask)
+        elif protocol == "colonformer" and not segment.contract.frame.crop:
+            # Straight from the logits: a detour through the image's size would blur the map.
+            logits = to_colonformer_size(result.logits)
+            yield Prediction(np.exp(-np.logaddexp(np.float32(0), -logits)))
+        else:
+            yield Prediction(result.probability)
+
+
+def _open(model: str, backend: str) -> "Segmenter":
+    from colonformer_trt.runtime.segmenter import Segmenter  # maps alone need no runtime
+
+    return Segmenter(model, backend=backend)
+
+
+def _model_entry(name: str, source: str, segment: "Segmenter") -> ModelScores:
+    run = {
+        "backend": segment.backend.name,
+        "hardware": segment.backend.hardware,
+        "sha256": segment.sha256,
+    }
+    return ModelScores(name, source, segment.description, segment.weights.architecture, run)
+
+
+def _listed(sources: Sources) -> list[str]:
+    return [str(sources)] if isinstance(sources, Path | str) else list(map(str, sources))
+
+
+def _datasets(data: Path | str | DataSet | Sequence[DataSet]) -> list[DataSet]:
+    if isinstance(data, Path | str):
+        return find_datasets(data)
+    datasets = [data] if isinstance(data, DataSet) else list(data)
+    if not datasets or not all(dataset.samples for dataset in datasets):
+        raise InputError("Give at least one data set, and no empty one.")
+    if repeated := _repeated(dataset.name for dataset in datasets):
+        raise InputError(f"Two sets are named {name_some(repeated)}. Give each its own name.")
+    return datasets
+
+
+def _short_names(sources: Sequence[str]) -> list[str]:
+    """The fewest trailing parts of each path that tell it from the others."""
+    paths = [Path(os.path.abspath(source)).parts for source in sources]  # noqa: PTH100
+    if repeated := _repeated(str(Path(*parts)) for parts in paths):
+        raise InputError(f"{name_some(repeated)} is given twice.")
+
+    def shortest(parts: tuple[str, ...]) -> str:
+        tails = (parts[-length:] for length in range(1, len(parts) + 1))
+        return "/".join(next(t for t in tails if sum(p[-len(t) :] == t for p in paths) == 1))
+
+    return [shortest(parts) for parts in paths]
+
+
+def _repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]

@@ -1,0 +1,129 @@
+"""One model's scores on one set: a few numbers for each image, and what follows from them."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colonformer_trt.data.areas import SIZE_BANDS, size_band
+from colonformer_trt.data.datasets import DataSet
+from colonformer_trt.evaluation.curves import LEVELS, Curves
+from colonformer_trt.evaluation.metrics import Interval, bootstrap_intervals, rate_interval
+from colonformer_trt.evaluation.protocols import Scored
+
+METRICS = ("dice", "iou", "precision", "recall", "mae")
+
+_ROW = np.dtype([(name, np.float64) for name in (*METRICS, "polyp_area", "marked_area")])
+
+
+class Band(NamedTuple):
+    images: int
+    dice: float | None
+
+
+class SetScores:
+    """Means are over the frames that hold a polyp, and are None if there is no such frame."""
+
+    def __init__(self, dataset: DataSet) -> None:
+        self.dataset = dataset
+        # In the samples' order. Areas are shares of the frame.
+        self.rows = np.zeros(len(dataset.samples), _ROW)
+        self._histogram = np.zeros((2, LEVELS))
+
+    def record(self, index: int, scored: Scored, polyp_area: float) -> None:
+        marked_area = np.count_nonzero(scored.mask) / scored.mask.size
+        self.rows[index] = (*scored.overlap, scored.mae, polyp_area, marked_area)
+        if polyp_area:
+            self._histogram += scored.histogram
+
+    @property
+    def images(self) -> int:
+        return len(self.rows)
+
+    @property
+    def polyp_images(self) -> int:
+        return int(np.count_nonzero(self.rows["polyp_area"]))
+
+    @property
+    def polyp_free_images(self) -> int:
+        return self.images - self.polyp_images
+
+    @property
+    def means(self) -> dict[str, float]:
+        """Each of METRICS; empty if no frame holds a polyp."""
+        rows = self._with_polyp
+        return {name: float(rows[name].mean()) for name in METRICS if len(rows)}
+
+    @property
+    def dice(self) -> float | None:
+        return self.means.get("dice")
+
+    @property
+    def iou(self) -> float | None:
+        return self.means.get("iou")
+
+    @cached_property
+    def intervals(self) -> dict[str, Interval]:
+        """A 95% bootstrap interval for each mean; empty for fewer than two polyp frames."""
+        if self.polyp_images < 2:
+            return {}
+        values = np.column_stack([self._with_polyp[name] for name in METRICS])
+        return dict(zip(METRICS, bootstrap_intervals(values), strict=True))
+
+    @property
+    def dice_by_size(self) -> dict[str, Band]:
+        rows = self._with_polyp
+        bands = size_band(rows["polyp_area"])
+        groups = {name: rows["dice"][bands == index] for index, name in enumerate(SIZE_BANDS)}
+        return {
+            name: Band(len(dice), float(dice.mean()) if len(dice) else None)
+            for name, dice in groups.items()
+        }
+
+    @property
+    def false_alarms(self) -> int:
+        """Polyp-free frames on which any pixel is marked."""
+        return int(np.count_nonzero(self.rows["marked_area"][self.rows["polyp_area"] == 0]))
+
+    @property
+    def false_alarm_rate(self) -> float | None:
+        return self.false_alarms / self.polyp_free_images if self.polyp_free_images else None
+
+    @property
+    def false_alarm_interval(self) -> Interval | None:
+        frames = self.polyp_free_images
+        return rate_interval(self.false_alarms, frames) if frames else None
+
+    @property
+    def curves(self) -> Curves | None:
+        """Over the pooled pixels of the frames that hold a polyp."""
+        return Curves.from_histogram(self._histogram) if self.polyp_images else None
+
+    def dice_gain(self, baseline: "SetScores") -> tuple[float, Interval] | None:
+        """Mean Dice less `baseline`'s, with an interval that pairs the two image by image."""
+        if self.polyp_images < 2:
+            return None
+        gains = self._with_polyp["dice"] - baseline._with_polyp["dice"]
+        return float(gains.mean()), bootstrap_intervals(gains[:, None])[0]
+
+    def summary(self) -> dict[str, object]:
+        """The set's entry in the JSON results."""
+        curves = self.curves
+        return {
+            "images": self.images,
+            "polyp_images": self.polyp_images,
+            **{name: self.means.get(name) for name in METRICS},
+            "intervals": self.intervals,
+            "dice_by_size": {name: band._asdict() for name, band in self.dice_by_size.items()},
+            "polyp_free_images": self.polyp_free_images,
+            "false_alarms": self.false_alarms,
+            "false_alarm_rate": self.false_alarm_rate,
+            "false_alarm_interval": self.false_alarm_interval,
+            "roc_auc": curves and curves.roc_auc,
+            "average_precision": curves and curves.average_precision,
+        }
+
+    @property
+    def _with_polyp(self) -> NDArray[np.void]:
+        return self.rows[self.rows["polyp_area"] > 0]
