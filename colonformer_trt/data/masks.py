@@ -12,8 +12,6 @@ from colonformer_trt.core.errors import InputError, name_some
 from colonformer_trt.data.headers import read_header
 from colonformer_trt.data.images import decode
 
-NATIVE_DEPTH = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
-
 # All on a scale of 0 to 255.
 HALF = 127
 NOISE = 32  # compression moves a flat area by less than this
@@ -33,18 +31,24 @@ def read_mask(path: Path) -> NDArray[np.bool_]:
 def read_mask_levels(path: Path) -> NDArray[np.uint8]:
     """The mask as H×W grey, 0 for background and 255 for polyp, with any soft edge kept."""
     path = Path(path)
-    header = read_header(path)
-    pixels = merge_equal_channels(decode(path, header, NATIVE_DEPTH))
-    if pixels.dtype.kind != "u" and not (np.isfinite(pixels).all() and pixels.min() >= 0):
-        raise InputError(f"{path} holds negative or undefined values. Save it as 0 and 255.")
-    if header.transparent:
-        pixels = merge_equal_channels(_on_black(pixels, path))
-    if not header.lossy and (drawn := _two_valued(pixels)) is not None:
+    pixels, lossy = read_stored(path)
+    if not lossy and (drawn := _two_valued(pixels)) is not None:
         return drawn
-    return _shaded(_eight_bit(pixels), header.lossy, path)
+    return _shaded(_eight_bit(pixels), lossy, path)
 
 
-def merge_equal_channels(pixels: Pixels) -> Pixels:
+def read_stored(path: Path) -> tuple[Pixels, bool]:
+    """A mask or map at its own depth, H×W unless it has colour; and whether the file is lossy."""
+    header = read_header(path)
+    pixels = decode(path, header, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
+    if pixels.dtype.kind != "u" and not (np.isfinite(pixels).all() and pixels.min() >= 0):
+        raise InputError(f"{path} holds negative or undefined values. Save it as 0 to 255.")
+    if header.transparent:
+        pixels = _on_black(pixels, path)
+    return _merge_equal_channels(pixels), header.lossy
+
+
+def _merge_equal_channels(pixels: Pixels) -> Pixels:
     """Grey that was stored as RGB becomes H×W."""
     if pixels.ndim == 2:
         return pixels
@@ -97,7 +101,7 @@ def _shaded(pixels: NDArray[np.uint8], lossy: bool, path: Path) -> NDArray[np.ui
     """A mask with more than two values: soft edges, compression noise, or classes."""
     level = _brightest_channel(pixels)
     dark = level.max() <= NOISE
-    if lossy and pixels.ndim == 2 and not cv2.inRange(level, NOISE, 255 - NOISE).any():  # type: ignore[call-overload]
+    if lossy and pixels.ndim == 2 and not cv2.inRange(level, NOISE, 255 - NOISE).any():
         return level  # the usual JPEG mask
     colours = _class_colours(pixels, level, lossy)
     if len(colours) > 1:
@@ -132,14 +136,14 @@ def _labels(present: Pixels, regions: Pixels, level: Pixels) -> list[list[int]]:
         regions = regions[regions.max(axis=1) > NOISE]
     if not len(regions):
         return []
-    return _distinct(np.vstack([regions, brightest])).tolist()  # type: ignore[no-any-return]
+    return _distinct(np.vstack([regions, brightest])).tolist()
 
 
 def _other_hues(
     samples: Pixels, level: Pixels, lossy: bool, regions: list[list[int]]
 ) -> list[list[int]]:
     """A colour that is no shade of the first region's is a class, however thin it is."""
-    drawn = (level > 2 * NOISE).view(np.uint8)
+    drawn: Pixels = (level > 2 * NOISE).view(np.uint8)
     if lossy:  # colour bleeds at compressed edges
         drawn = cv2.erode(drawn, _PATCH)
     if samples.shape[2] == 1 or not drawn.any():

@@ -51,7 +51,8 @@ def pair_files(images: Sequence[Path], partners: Iterable[Path]) -> Pairing:
 def split_mixed(files: Sequence[Path]) -> tuple[list[Path], list[Path]]:
     """Tell images from masks in a folder that holds both. Contours are dropped."""
     names = {name_key(file) for file in files}
-    images, masks = [], []
+    images: list[Path] = []
+    masks: list[Path] = []
     for file in files:
         name = name_key(file)
         if (contour := _CONTOUR_NAME.fullmatch(name)) and {contour[1], f"p{contour[1]}"} & names:
@@ -79,9 +80,6 @@ def _owner_names(partner: Path) -> Iterator[str]:
     for pattern in _MASK_NAMES:
         if match := pattern.fullmatch(name):
             yield match[1]
+            before, after = name[: match.start(1)], name[match.end(1) :]
             for word in ("image", "img", "frame"):  # mask_7 beside image_7
-                yield (
-                    re.sub(_MASK_WORD, word, name[: match.start(1)])
-                    + match[1]
-                    + re.sub(_MASK_WORD, word, name[match.end(1) :])
-                )
+                yield re.sub(_MASK_WORD, word, before) + match[1] + re.sub(_MASK_WORD, word, after)

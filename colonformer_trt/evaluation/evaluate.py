@@ -4,12 +4,10 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from itertools import tee
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError, name_some
 from colonformer_trt.core.options import choose
@@ -60,7 +58,7 @@ def evaluate(
             entries.append(ModelScores(name, path, f"prediction maps in {path}"))
         cases = {}
         for dataset in datasets:
-            streams = _run_models(segmenters, dataset, chosen)
+            streams = [_predict(segment, dataset, chosen) for segment in segmenters]
             streams += [folder.predictions(dataset) for folder in folders]
             cases[dataset.name] = _score_set(dataset, streams, entries, chosen)
     return Evaluation(chosen, entries, cases)
@@ -72,7 +70,7 @@ def _score_set(
     entries: Sequence[ModelScores],
     protocol: Protocol,
 ) -> Cases:
-    """All models go through the set together, so each file is decoded once and then dropped."""
+    """All models go through the set together, so that frames can be ranked as they pass."""
     for entry in entries:
         entry.sets[dataset.name] = SetScores(dataset)
     cases = Cases()
@@ -89,21 +87,12 @@ def _score_set(
     return cases
 
 
-def _run_models(
-    segmenters: Sequence["Segmenter"], dataset: DataSet, protocol: Protocol
-) -> list[Iterator[Prediction]]:
+def _predict(segment: "Segmenter", dataset: DataSet, protocol: Protocol) -> Iterator[Prediction]:
     images = read_ahead(read_image, (sample.image for sample in dataset.samples))
-    copies = tee(images, len(segmenters))
-    return [_predict(*pair, protocol) for pair in zip(segmenters, copies, strict=True)]
-
-
-def _predict(
-    segment: "Segmenter", images: Iterable[NDArray[np.uint8]], protocol: Protocol
-) -> Iterator[Prediction]:
     for result in segment.images(images):
         if protocol == "native":
             yield Prediction(result.probability, result.mask)
-        elif protocol == "colonformer" and not segment.contract.frame.crop:
+        elif protocol == "colonformer":
             # Straight from the logits: a detour through the image's size would blur the map.
             logits = to_colonformer_size(result.logits)
             yield Prediction(np.exp(-np.logaddexp(np.float32(0), -logits)))

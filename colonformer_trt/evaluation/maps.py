@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from colonformer_trt.core.errors import InputError, name_some
 from colonformer_trt.data.datasets import DataSet
 from colonformer_trt.data.headers import read_header
-from colonformer_trt.data.images import decode, list_images, list_visible
-from colonformer_trt.data.masks import NATIVE_DEPTH, merge_equal_channels, read_mask_levels
+from colonformer_trt.data.images import list_images, list_visible
+from colonformer_trt.data.masks import read_mask_levels, read_stored
 from colonformer_trt.data.pairing import describe_rivals, pair_files
 from colonformer_trt.data.prefetch import read_ahead
 from colonformer_trt.evaluation.paper import paper_set_name
@@ -89,36 +89,37 @@ def _reader(files: Sequence[Path]) -> Callable[[Path], Prediction]:
     full = _full_scale(files)
 
     def read(file: Path) -> Prediction:
-        values = _read_values(file)
-        if values.dtype == np.uint8 and full > 1:
+        values = _read_map(file)
+        if values.dtype == np.uint8 and full == 255:
             return Prediction(values)
         return Prediction(values.astype(np.float32) / np.float32(full))
 
     return read
 
 
-def _full_scale(files: Sequence[Path]) -> int:
-    """The value that means certainty: 1, 255 or 65535.
+def _full_scale(files: Sequence[Path]) -> float:
+    """The value that means certainty: 1, 255, 65535, or the one value of a folder of masks.
 
     A file of 0s and 1s may be a mask or a very faint map, and only the whole folder can tell.
     The first map that finds a polyp usually settles it.
     """
-    peak = 0.0
+    peak, two_valued = 0.0, True
     for file in files:
-        values = _read_values(file)
+        values = _read_map(file)
+        peak = peak or float(values.max())
+        two_valued &= np.count_nonzero(values) == np.count_nonzero(values == (peak or 1))
         peak = max(peak, float(values.max()))
-        if peak > 255:
+        if values.dtype == np.uint8 and (peak == 255 or not two_valued):
+            return 255
+        if values.dtype == np.uint16 and peak > 255 and not two_valued:
             return 65535
-        if peak > 1 and values.dtype == np.uint8:
-            break
-    return 255 if peak > 1 else 1
+    return max(peak, 1) if two_valued or peak <= 1 else 255
 
 
-def _read_values(file: Path) -> NDArray[Any]:
-    header = read_header(file)
-    values = merge_equal_channels(decode(file, header, NATIVE_DEPTH))
+def _read_map(file: Path) -> NDArray[Any]:
+    values, _ = read_stored(file)
     if values.ndim == 3:  # a mask drawn in one colour; a heat map is refused
         return read_mask_levels(file)
-    if values.dtype.kind != "u" and not (values.min() >= 0 and values.max() <= 1):
-        raise InputError(f"{file} holds values outside 0 to 1. Save probabilities, not logits.")
+    if values.dtype.kind == "f" and values.max() > 1:
+        raise InputError(f"{file} holds values over 1. Save probabilities from 0 to 1.")
     return values

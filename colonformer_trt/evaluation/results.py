@@ -65,7 +65,7 @@ class Evaluation:
         for model in self.models:
             for name, scores in model.sets.items():
                 for sample, row in zip(scores.dataset.samples, scores.rows, strict=True):
-                    *measures, mae, polyp, marked = (float(f"{value:.6g}") for value in row)
+                    *measures, mae, polyp, marked = (float(f"{value:.6g}") for value in row.item())
                     alarm = None if polyp else int(marked > 0)
                     overlap = measures if polyp else [None] * len(measures)
                     yield (model.name, name, sample.name, *overlap, mae, polyp, marked, alarm)

@@ -1,0 +1,95 @@
+"""ctrt-data: check a data set."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from colonformer_trt.cli.app import print_table, run
+from colonformer_trt.core.errors import CheckFailed, name_some
+
+if TYPE_CHECKING:
+    from colonformer_trt.data.survey import SetSurvey, Survey
+
+MOST_LISTED = 10
+
+
+def command(
+    folder: Annotated[
+        Path, Argument(metavar="DIR", help="A labelled set, or a folder of several sets.")
+    ],
+    sheet: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw a contact sheet (.jpg or .png).")
+    ] = None,
+    json: Annotated[
+        Path | None, Option(metavar="FILE", help="Write everything found as JSON.")
+    ] = None,
+) -> None:
+    """Check a data set: counts, sizes, polyp areas, faulty files and duplicates."""
+    from colonformer_trt.core.files import write_json
+    from colonformer_trt.core.progress import note
+    from colonformer_trt.data.survey import survey_data
+    from colonformer_trt.evaluation.contact_sheet import check_sheet_path, write_contact_sheet
+    from colonformer_trt.report.outputs import check_output
+
+    check_output(json, [".json"])
+    if sheet:
+        check_sheet_path(sheet, folder)
+    survey = survey_data(folder)
+    _print_sets(survey)
+    _print_findings(survey)
+    if json:
+        write_json(json, survey.summary())
+    if sheet:
+        write_contact_sheet(survey, sheet)
+    for path in filter(None, (json, sheet)):
+        note(f"Wrote {path}")
+    if survey.faults:
+        kinds = Counter(fault.kind for fault in survey.faults)
+        counts = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
+        raise CheckFailed(f"{folder} has faults ({counts}). Fix or remove those files.")
+
+
+def _print_sets(survey: "Survey") -> None:
+    from colonformer_trt.data.areas import SIZE_BANDS
+
+    rows = [
+        (found.name, len(found.samples), found.polyp_free, len(found.faults), _sizes(found))
+        for found in survey.sets
+    ]
+    print_table(("Set", "Pairs", "Polyp-free", "Faults", "Sizes"), rows)
+    areas = [
+        (found.name, *(f"{area:.1%}" for area in shares.values()), *found.polyps_by_size.values())
+        for found in survey.sets
+        if (shares := found.polyp_area)
+    ]
+    if areas:
+        header = ("Set", "Least", "Median", "Most", *SIZE_BANDS)
+        print_table(header, areas, "\nThe polyp's share of the frame")
+
+
+def _sizes(found: "SetSurvey") -> str:
+    sizes = sorted(found.sizes, key=lambda size: size.width * size.height)
+    if len(sizes) <= 2:
+        return ", ".join(map(str, sizes))
+    return f"{len(sizes)}, from {sizes[0]} to {sizes[-1]}"
+
+
+def _print_findings(survey: "Survey") -> None:
+    for title, across in (("Duplicates within a set", False), ("Duplicates across sets", True)):
+        groups = [group for group in survey.duplicates if (len(group.sets) > 1) == across]
+        _print_list(title, [name_some(group.files) for group in groups])
+    _print_list("Faults", [fault.message for fault in survey.faults])
+
+
+def _print_list(title: str, lines: list[str]) -> None:
+    print(f"\n{title}: {len(lines) or 'none'}")
+    for line in lines[:MOST_LISTED]:
+        print(f"  {line}")
+    if len(lines) > MOST_LISTED:
+        print(f"  and {len(lines) - MOST_LISTED} more; --json FILE lists them all")
+
+
+def main() -> None:
+    run(command)

@@ -1,0 +1,45 @@
+"""Finding one picture in several files, even after it was resized or compressed again."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+_SIDE = 24
+
+# Differences between two fingerprints of one picture, in levels of 255.
+_MOST_IN_BRIGHTNESS = 1.0
+_MOST_ON_AVERAGE = 1.0
+_MOST_IN_ANY_CELL = 6
+
+
+def fingerprint(image: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """The mean grey of each cell of a grid laid over the picture."""
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+    return cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA).astype(np.uint8).ravel()
+
+
+def find_duplicates(fingerprints: Sequence[NDArray[np.uint8]]) -> list[list[int]]:
+    """Groups of indices whose pictures are the same."""
+    if not fingerprints:
+        return []
+    # In order of brightness, each picture's copies lie in a short run after it.
+    brightness = np.array([cells.mean() for cells in fingerprints])
+    order = np.argsort(brightness, kind="stable")
+    ends = np.searchsorted(brightness[order], brightness[order] + _MOST_IN_BRIGHTNESS, "right")
+    cells = np.stack([fingerprints[index] for index in order]).astype(np.int16)
+    probes = cells[:, :: _SIDE * 3 + 5].copy()  # a few cells rule out nearly all of that run
+    free = np.ones(len(order), bool)
+    groups = []
+    for first, end in enumerate(ends):
+        if not free[first]:
+            continue
+        near = np.abs(probes[first:end] - probes[first]).max(axis=1) <= _MOST_IN_ANY_CELL
+        rivals = first + np.flatnonzero(near & free[first:end])
+        gaps = np.abs(cells[rivals] - cells[first])
+        same = (gaps.max(axis=1) <= _MOST_IN_ANY_CELL) & (gaps.mean(axis=1) <= _MOST_ON_AVERAGE)
+        free[rivals[same]] = False
+        if np.count_nonzero(same) > 1:
+            groups.append(sorted(order[rivals[same]].tolist()))
+    return sorted(groups)

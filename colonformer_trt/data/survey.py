@@ -1,0 +1,151 @@
+"""Checking a data set: what it holds, and every fault in it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.frames import Size
+from colonformer_trt.core.options import Record
+from colonformer_trt.core.progress import track
+from colonformer_trt.data.areas import SIZE_BANDS, size_band
+from colonformer_trt.data.datasets import PairedFolder, Sample, pair_folders
+from colonformer_trt.data.duplicates import find_duplicates, fingerprint
+from colonformer_trt.data.images import read_image
+from colonformer_trt.data.masks import read_mask
+from colonformer_trt.data.prefetch import read_ahead
+
+
+class Fault(Record, frozen=True):
+    kind: Literal["unpaired", "ambiguous", "unreadable", "size"]
+    file: str
+    message: str
+
+
+class Duplicate(Record, frozen=True):
+    """Files that show one picture."""
+
+    sets: tuple[str, ...]
+    files: tuple[str, ...]
+
+
+@dataclass
+class SetSurvey:
+    name: str
+    sizes: Counter[Size] = field(default_factory=Counter)  # of every readable image
+    samples: list[Sample] = field(default_factory=list)  # the usable pairs
+    areas: list[float] = field(default_factory=list)  # each sample's polyp, as a share of the frame
+    faults: list[Fault] = field(default_factory=list)
+
+    @property
+    def polyp_free(self) -> int:
+        return self.areas.count(0)
+
+    @property
+    def polyp_area(self) -> dict[str, float]:
+        """The least, median and greatest polyp; empty if there is none."""
+        areas = [area for area in self.areas if area]
+        if not areas:
+            return {}
+        return {"min": min(areas), "median": float(np.median(areas)), "max": max(areas)}
+
+    @property
+    def polyps_by_size(self) -> dict[str, int]:
+        bands = Counter(size_band([area for area in self.areas if area]).tolist())
+        return {name: bands[index] for index, name in enumerate(SIZE_BANDS)}
+
+
+@dataclass
+class Survey:
+    sets: list[SetSurvey]
+    duplicates: list[Duplicate]
+
+    @property
+    def faults(self) -> list[Fault]:
+        return [fault for found in self.sets for fault in found.faults]
+
+    def summary(self) -> dict[str, object]:
+        """The JSON results."""
+        sets = {
+            found.name: {
+                "images": len(found.samples),
+                "polyp_free_images": found.polyp_free,
+                "sizes": {str(size): count for size, count in found.sizes.most_common()},
+                "polyp_area": found.polyp_area,
+                "polyps_by_size": found.polyps_by_size,
+                "faults": found.faults,
+            }
+            for found in self.sets
+        }
+        return {"sets": sets, "duplicates": self.duplicates}
+
+
+class _Reading(NamedTuple):
+    size: Size | None
+    fingerprint: NDArray[np.uint8] | None
+    area: float | None
+    faults: list[Fault]
+
+
+def survey_data(folder: Path | str) -> Survey:
+    """Read every image and mask in or under `folder`, carrying on past each fault."""
+    sets, pictures, fingerprints = [], [], []
+    for paired in pair_folders(folder):
+        found = SetSurvey(paired.name, faults=list(_pairing_faults(paired)))
+        files = [*paired.pairing.pairs, *((image, None) for image in paired.pairing.lone_images)]
+        readings = read_ahead(lambda pair: _read(*pair), files)
+        for reading, (image, mask) in zip(
+            track(readings, f"Reading {paired.name}", len(files)), files, strict=True
+        ):
+            found.faults += reading.faults
+            if reading.size and reading.fingerprint is not None:
+                found.sizes[reading.size] += 1
+                pictures.append((paired.name, str(image)))
+                fingerprints.append(reading.fingerprint)
+            if mask and reading.area is not None:
+                found.samples.append(Sample(image.stem, image, mask))
+                found.areas.append(reading.area)
+        sets.append(found)
+    groups = ([pictures[index] for index in group] for group in find_duplicates(fingerprints))
+    return Survey(sets, [_duplicate(group) for group in groups])
+
+
+def _duplicate(pictures: list[tuple[str, str]]) -> Duplicate:
+    sets, files = zip(*pictures, strict=True)
+    return Duplicate(tuple(dict.fromkeys(sets)), files)
+
+
+def _pairing_faults(paired: PairedFolder) -> Iterator[Fault]:
+    for image in paired.pairing.lone_images:
+        yield Fault("unpaired", str(image), f"{image} has no mask.")
+    for mask in paired.pairing.lone_partners:
+        yield Fault("unpaired", str(mask), f"{mask} has no image.")
+    for rivals in paired.pairing.rivals:
+        message = f"Keep one image and one mask of {', '.join(map(str, rivals))}."
+        yield Fault("ambiguous", str(rivals[0]), message)
+
+
+def _read(image_path: Path, mask_path: Path | None) -> _Reading:
+    size, cells, area, faults = None, None, None, []
+    try:
+        image = read_image(image_path)
+        size, cells = Size(image.shape[1], image.shape[0]), fingerprint(image)
+    except InputError as error:
+        faults.append(Fault("unreadable", str(image_path), str(error)))
+    try:
+        mask = read_mask(mask_path) if mask_path else None
+    except InputError as error:
+        mask = None
+        faults.append(Fault("unreadable", str(mask_path), str(error)))
+    if size and mask is not None:
+        if size == (mask_size := Size(mask.shape[1], mask.shape[0])):
+            area = int(np.count_nonzero(mask)) / mask.size
+        else:
+            message = f"{image_path} is {size} but {mask_path} is {mask_size}."
+            faults.append(Fault("size", str(mask_path), message))
+    return _Reading(size, cells, area, faults)
