@@ -1,0 +1,63 @@
+"""ctrt-train."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from colonformer_trt.cli.app import print_facts, run
+
+
+def command(
+    data: Annotated[Path, Option(metavar="DIR", help="A data set, or a folder of them.")],
+    variant: Annotated[str | None, Option(help="XXS, XS, S, L (the default), XL or XXL.")] = None,
+    recipe: Annotated[
+        Path | None, Option(metavar="TOML", help="The default is the paper's recipe.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="The default is runs/<model>.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
+    encoder: Annotated[str | None, Option(help="mit (the default) or pvt.")] = None,
+    encoder_weights: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="ImageNet weights: a hub name or a file.")
+    ] = None,
+    checkpoint: Annotated[
+        Path | None, Option(metavar="FILE", help="Start from this trained model.")
+    ] = None,
+    scratch: Annotated[bool, Option("--scratch", help="Start from random weights.")] = False,
+    epochs: int | None = None,
+    batch: Annotated[int | None, Option(help="Images per step, in each process.")] = None,
+    size: Annotated[str | None, Option(help="The network's size: 352, or 448x352.")] = None,
+    learning_rate: float | None = None,
+    validation: Annotated[
+        float | None, Option(metavar="SHARE", help="Hold out this share, such as 0.1.")
+    ] = None,
+    seed: int | None = None,
+    device: Annotated[str, Option(help="auto, cuda or cpu.")] = "auto",
+) -> None:
+    """Train ColonFormer. Options override the recipe.
+
+    For several GPUs: torchrun --nproc-per-node N --no-python ctrt-train ...
+    """
+    import shlex
+
+    from colonformer_trt.core.options import read_toml
+    from colonformer_trt.training.recipe import Recipe
+
+    chosen = (
+        (read_toml(recipe, Recipe) if recipe else Recipe())
+        .with_model(variant, encoder)
+        .with_start(encoder_weights, checkpoint, scratch)
+        .changed(epochs=epochs, batch=batch, size=size, seed=seed)
+        .changed(learning_rate=learning_rate, validation=validation)
+    )
+
+    from colonformer_trt.training.run import train
+
+    result = train(data, chosen, out, resume=resume, device=device)
+    if result.leader:
+        export = shlex.join(["ctrt-export", "--checkpoint", str(result.checkpoint), "--fp16"])
+        print_facts([*result.facts, ("Checkpoint", result.checkpoint), ("Next", export)])
+
+
+def main() -> None:
+    run(command)

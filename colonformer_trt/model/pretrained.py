@@ -1,0 +1,133 @@
+"""ImageNet weights for the encoder, from the Hugging Face hub or a local file."""
+
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.variants import Architecture, EncoderKind
+from colonformer_trt.model import published
+from colonformer_trt.model.checkpoint import load_exactly, read_tensors
+from colonformer_trt.model.network import ColonFormer
+
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+LICENCES: dict[EncoderKind, str] = {
+    "mit": "MiT, NVIDIA Source Code License for SegFormer (non-commercial)",
+    "pvt": "PVTv2, Apache-2.0",
+}
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_FILE_SUFFIXES = (".safetensors", ".bin", ".pth", ".pt")
+_CLASSIFIER = re.compile(r"(module\.)?(head|classifier|decode_head)\.")
+
+# From transformers' and timm's names to the original MiT's, which `published.rename` knows.
+_RENAMES: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
+    (r"^(module\.)?(segformer\.|backbone\.)?(encoder\.)?", ""),
+    (r"^patch_embeddings\.(\d)", lambda m: f"patch_embed{int(m[1]) + 1}"),
+    (r"^block\.(\d)", lambda m: f"block{int(m[1]) + 1}"),
+    (r"^layer_norm\.(\d)", lambda m: f"norm{int(m[1]) + 1}"),
+    (r"^patch_embed\.", "patch_embed1."),
+    (r"^stages\.(\d)\.(downsample|patch_embeddings)", lambda m: f"patch_embed{int(m[1]) + 1}"),
+    (r"^stages\.(\d)\.blocks", lambda m: f"block{int(m[1]) + 1}"),
+    (r"^stages\.(\d)\.(layer_)?norm", lambda m: f"norm{int(m[1]) + 1}"),
+    (r"\.layer_norm_?", ".norm"),
+    (r"\.attention\.self\.", ".attn."),
+    (r"\.attention\.output\.dense\.", ".attn.proj."),
+    (r"\.query\.", ".q."),
+    (r"\.dense(\d)\.", r".fc\1."),
+    (r"\.mlp\.dwconv\.(weight|bias)", r".mlp.dwconv.dwconv.\1"),
+)
+
+
+class EncoderSource(NamedTuple):
+    name: str
+    licence: str
+
+
+def hub_name(architecture: Architecture) -> str:
+    scale = architecture.dimensions.encoder_scale
+    return f"nvidia/mit-b{scale}" if architecture.encoder == "mit" else f"timm/pvt_v2_b{scale}.in1k"
+
+
+def load_encoder(network: ColonFormer, source: Path | str | None = None) -> EncoderSource:
+    """Fill the network's encoder from a file, a folder, or a hub name (by default, its own)."""
+    architecture = network.architecture
+    source = str(source or hub_name(architecture))
+    file, name = _locate(source)
+    stored, _ = read_tensors(file)
+    try:
+        tensors = _renamed(stored)
+        _check_fit(tensors, architecture)
+        load_exactly(torch.nn.ModuleDict({"encoder": network.encoder}), tensors)
+    except InputError as error:
+        raise InputError(f"Cannot use {source} as the encoder: {error}") from None
+    return EncoderSource(name, LICENCES[_family(stored, architecture)])
+
+
+def _locate(source: str) -> tuple[Path, str]:
+    """The weights' file, and their name for the record."""
+    path = Path(source)
+    if path.is_dir():
+        for name in WEIGHT_FILES:
+            if (path / name).is_file():
+                return path / name, path.resolve().name
+        raise InputError(f"{path} holds neither {' nor '.join(WEIGHT_FILES)}.")
+    if path.exists() or path.suffix in _FILE_SUFFIXES or not _HUB_NAME.fullmatch(source):
+        return path, path.name
+    return _download(source), source
+
+
+def _download(repository: str) -> Path:
+    import huggingface_hub
+    from huggingface_hub.errors import EntryNotFoundError
+
+    try:
+        try:
+            return Path(huggingface_hub.hf_hub_download(repository, WEIGHT_FILES[0]))
+        except EntryNotFoundError:  # not in the repository or, offline, not in the cache
+            return Path(huggingface_hub.hf_hub_download(repository, WEIGHT_FILES[1]))
+    except Exception as error:  # the hub client lets its HTTP library's own errors through
+        raise InputError(
+            f"Cannot download {repository} from the Hugging Face hub ({type(error).__name__}). "
+            "Give a local copy with --encoder-weights FILE, start from a trained model with "
+            "--checkpoint FILE, or train with no ImageNet weights with --scratch."
+        ) from None
+
+
+def _renamed(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    tensors = {}
+    for name, tensor in stored.items():
+        if not _CLASSIFIER.match(name):
+            for pattern, replacement in _RENAMES:
+                name = re.sub(pattern, replacement, name)
+            tensors[name] = tensor
+    # transformers keeps keys and values in two layers, where the original has one.
+    for name in [name for name in tensors if ".attn.key." in name]:
+        value = name.replace(".key.", ".value.")
+        if value in tensors and tensors[value].shape == tensors[name].shape:
+            pair = tensors.pop(name), tensors.pop(value)
+            tensors[name.replace(".key.", ".kv.")] = torch.cat(pair)
+    return {published.rename(f"backbone.{name}"): tensor for name, tensor in tensors.items()}
+
+
+def _check_fit(tensors: Mapping[str, Tensor], wanted: Architecture) -> None:
+    try:
+        found = published.detect_architecture(tensors)
+    except InputError:
+        raise InputError("its tensors are not those of a MiT or PVTv2 encoder.") from None
+    if (found.variant, found.feed_forward_ratios) != (wanted.variant, wanted.feed_forward_ratios):
+        raise InputError(
+            f"it fits --variant {found.variant} --encoder {found.encoder}. "
+            f"{wanted} needs the weights of {hub_name(wanted)}."
+        )
+
+
+def _family(stored: Mapping[str, Tensor], architecture: Architecture) -> EncoderKind:
+    """MiT-B5 and PVTv2-B5 have the same shapes. Unless the names are timm's, MiT's terms hold."""
+    if architecture.variant != "XXL":
+        return architecture.encoder
+    return "pvt" if any("stages.1.downsample." in name for name in stored) else "mit"

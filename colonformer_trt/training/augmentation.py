@@ -1,0 +1,129 @@
+"""Augmentation of a whole batch on its own device, with a separate draw for each image.
+
+Nothing here reads a value back to the host or copies one from it, so a CUDA graph can hold it.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from colonformer_trt.core.frames import Size
+from colonformer_trt.model.decoder import resize
+from colonformer_trt.training.recipe import Augmentation
+
+POLYP_FREE_ZOOM = (1.4, 3.0)
+POLYP_FREE_SHIFT = 0.3
+POLYP_FREE_TRIES = 32
+PROBE = Size(24, 24)
+DARK = 0.08
+
+
+def prepare(
+    pixels: Tensor, size: Size, augmentation: Augmentation | None = None
+) -> tuple[Tensor, Tensor]:
+    """Turn B×H×W×4 uint8 (RGB and mask) into images in 0…1 and masks of 0 and 1, at `size`."""
+    planes = pixels.permute(0, 3, 1, 2) / 255
+    if augmentation is None:
+        planes = resize(planes, (size.height, size.width))
+        images = planes[:, :3]
+    else:
+        planes = _move(planes, size, augmentation)
+        images = _degrade(_recolour(planes[:, :3], augmentation), augmentation)
+    return images, (planes[:, 3:] >= 0.5).float().contiguous()
+
+
+def _uniform(like: Tensor, limit: float, *shape: int) -> Tensor:
+    """From −limit to limit, for each image."""
+    return like.new_empty(len(like), *(shape or (1, 1, 1))).uniform_(-limit, limit)
+
+
+def _factor(like: Tensor, limit: float, *shape: int) -> Tensor:
+    return _uniform(like, math.log(limit), *shape).exp()
+
+
+def _chance(like: Tensor, share: float) -> Tensor:
+    return torch.rand(len(like), 1, 1, 1, device=like.device) < share
+
+
+def _windows(
+    like: Tensor, count: int, zoom: tuple[float, float], shift: float, settings: Augmentation
+) -> Tensor:
+    """B×count×2×3 maps from output to source coordinates, which both run from −1 to 1."""
+    span = _factor(like, math.sqrt(max(zoom) / min(zoom)), count) / math.sqrt(zoom[0] * zoom[1])
+    stretch = _factor(like, math.sqrt(settings.aspect), count)
+    across, down = span * stretch, span / stretch
+    if settings.flip:
+        across = torch.where(_uniform(like, 1, count) < 0, -across, across)
+        down = torch.where(_uniform(like, 1, count) < 0, -down, down)
+    angle = _uniform(like, math.radians(settings.rotation), count)
+    cos, sin = angle.cos(), angle.sin()
+    # A magnified window can roam over the rest of the picture.
+    x, y = (_uniform(like, 1, count) * (1 - span).clamp(min=2 * shift) for _ in range(2))
+    rows = cos * across, -sin * down, x, sin * across, cos * down, y
+    return torch.stack(rows, dim=-1).unflatten(-1, (2, 3))
+
+
+def _grid(windows: Tensor, size: Size) -> Tensor:
+    """The source coordinates of each output pixel: B×(count·H)×W×2."""
+    x, y = (
+        torch.linspace(1 / side - 1, 1 - 1 / side, side, device=windows.device)
+        for side in (size.width, size.height)
+    )
+    across, down, centre = windows[:, :, None, None].unbind(-1)
+    return (across * x[:, None] + centre + down * y[:, None, None]).flatten(1, 2)
+
+
+def _sample(planes: Tensor, grid: Tensor) -> Tensor:
+    return F.grid_sample(planes, grid, padding_mode="reflection", align_corners=False)
+
+
+def _polyp_free_window(planes: Tensor, settings: Augmentation) -> Tensor:
+    """The best of some random crops: the least polyp, then the least black border.
+
+    The mask is cropped with the image, so the label is right even if no crop misses the polyp.
+    """
+    tries = _windows(planes, POLYP_FREE_TRIES, POLYP_FREE_ZOOM, POLYP_FREE_SHIFT, settings)
+    seen = _sample(planes, _grid(tries, PROBE)).unflatten(2, (POLYP_FREE_TRIES, -1))
+    polyp, dark = seen[:, 3], (seen[:, 0] < DARK).float()
+    cost = polyp.amax((2, 3)) + polyp.mean((2, 3)) + 0.5 * dark.mean((2, 3))
+    return tries.gather(1, cost.argmin(1).view(-1, 1, 1, 1).expand(-1, 1, 2, 3))
+
+
+def _move(planes: Tensor, size: Size, settings: Augmentation) -> Tensor:
+    window = _windows(planes, 1, settings.zoom, settings.shift, settings)
+    warp = _uniform(planes, 2 * settings.warp, 2, 5, 5) * _chance(planes, 0.5)
+    if settings.polyp_free:
+        chosen = _chance(planes, settings.polyp_free)
+        window = torch.where(chosen, _polyp_free_window(planes, settings), window)
+        warp = warp * ~chosen
+    grid = _grid(window, size) + resize(warp, (size.height, size.width)).permute(0, 2, 3, 1)
+    # Beyond the picture, half the images show its mirror image and half a black border.
+    blank = (grid.abs().amax(-1) > 1)[:, None] & _chance(planes, 0.5)
+    return _sample(planes, grid).masked_fill(blank, 0)
+
+
+def _recolour(images: Tensor, settings: Augmentation) -> Tensor:
+    grey = images.mean(1, keepdim=True)
+    # Hue turns each colour about the grey axis; saturation scales its distance from it.
+    angle = _uniform(images, math.radians(settings.hue))
+    saturation = _factor(images, settings.saturation)
+    along, across = saturation * angle.cos(), saturation * angle.sin() / math.sqrt(3)
+    images = grey + along * (images - grey) + across * (images.roll(1, 1) - images.roll(-1, 1))
+    images = images.clamp(0, 1) ** _factor(images, settings.gamma)
+    gain = _factor(images, settings.brightness) * _factor(images, settings.tint, 3, 1, 1)
+    images = images * resize(gain * _factor(images, settings.shading, 1, 3, 3), images.shape[2:])
+    return torch.lerp(images.mean((1, 2, 3), True), images, _factor(images, settings.contrast))
+
+
+def _degrade(images: Tensor, settings: Augmentation) -> Tensor:
+    if settings.blur:
+        soft = images
+        for _ in range(2):
+            soft = F.avg_pool2d(soft, 3, 1, 1, count_include_pad=False)
+        images = torch.lerp(images, soft, _uniform(images, 1) * _chance(images, settings.blur))
+    if settings.noise:
+        deviation = _uniform(images, settings.noise).clamp(min=0)  # half the images get none
+        images = images + deviation * torch.randn_like(images)
+    return images.clamp(0, 1)

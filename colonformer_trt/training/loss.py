@@ -1,0 +1,54 @@
+"""The paper's loss, equations 1 to 5: weighted focal and weighted IoU, on every map."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+NEIGHBOURHOOD = 31
+BOUNDARY_GAIN = 5  # λ
+FOCAL_SCALE = 0.25  # α; the focal exponent γ is 2
+PIXELS = (1, 2, 3)
+
+
+def boundary_weights(masks: Tensor) -> Tensor:
+    """1 + λβ for B×1×H×W masks of 0 and 1. What lies outside the frame counts as background."""
+    half = NEIGHBOURHOOD // 2
+    local = F.avg_pool2d(F.pad(masks, (half,) * 4), (1, NEIGHBOURHOOD), 1)
+    local = F.avg_pool2d(local, (NEIGHBOURHOOD, 1), 1)
+    return 1 + BOUNDARY_GAIN * (local - masks).abs()
+
+
+def segmentation_loss(maps: Sequence[Tensor], masks: Tensor) -> Tensor:
+    """Sum over the logit maps, each enlarged to the masks' size, and average over the batch."""
+    weights = boundary_weights(masks)
+    shares = weights / weights.sum(PIXELS, keepdim=True)
+    inside = weights * masks
+    outside = weights - inside
+    area = inside.sum(PIXELS)
+    wrong_way = 1 - 2 * masks
+    losses = []
+    for small in maps:
+        logits = _enlarge(small.to(masks.dtype), *masks.shape[2:])
+        error = logits * wrong_way
+        miss = torch.sigmoid(error)  # 1 − q: p on the background, 1 − p on the polyp
+        focal = FOCAL_SCALE * (shares * miss.square() * F.softplus(error)).sum(PIXELS)
+        overlap = area - (inside * miss).sum(PIXELS)
+        union = area + (outside * miss).sum(PIXELS)
+        losses.append((focal + 1 - (overlap + 1) / (union + 1)) / 2)
+    return torch.stack(losses).sum(0).mean()
+
+
+def _enlarge(maps: Tensor, height: int, width: int) -> Tensor:
+    """Bilinear resizing as two matrix products.
+
+    On a GPU, `interpolate`'s backward pass adds thousands of pixels into each source pixel
+    atomically, one at a time and in no fixed order.
+    """
+
+    def matrix(source: int, target: int) -> Tensor:
+        identity = torch.eye(source, device=maps.device, dtype=maps.dtype)
+        return F.interpolate(identity[None], target, mode="linear")[0]  # source × target
+
+    return matrix(maps.shape[2], height).T @ (maps @ matrix(maps.shape[3], width))

@@ -1,0 +1,126 @@
+"""What a recipe file holds. The defaults are the paper's; docs/training.md lists each key."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import replace
+
+from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.frames import Size, check_network_size
+from colonformer_trt.core.options import Record, choose, convert
+from colonformer_trt.core.variants import Architecture, EncoderKind, Variant
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+ProperShare = Annotated[float, Meta(ge=0, lt=1)]
+Factor = Annotated[float, Meta(ge=1, le=8)]
+Scale = Annotated[float, Meta(ge=0.1, le=8)]
+Limit = Annotated[float, Meta(ge=0, le=1000)]
+Deviation = Annotated[float, Meta(gt=0, le=1)]
+
+
+class Augmentation(Record, frozen=True):
+    """Drawn afresh for each image. A factor f means from 1/f to f. The defaults change nothing."""
+
+    flip: bool = False
+    rotation: Annotated[float, Meta(ge=0, le=180)] = 0  # degrees, either way
+    zoom: tuple[Scale, Scale] = (1, 1)  # below 1, the picture shrinks
+    aspect: Factor = 1
+    shift: Share = 0  # of the picture's side
+    warp: Share = 0  # smooth displacement, as a share of the side
+    polyp_free: Share = 0  # the share of images cropped so as to miss the polyp
+    brightness: Factor = 1
+    shading: Factor = 1  # brightness that varies across the picture
+    tint: Factor = 1  # each channel's own gain
+    gamma: Factor = 1
+    contrast: Factor = 1
+    saturation: Factor = 1
+    hue: Annotated[float, Meta(ge=0, le=180)] = 0  # degrees, either way
+    blur: Share = 0  # the share of images blurred or sharpened
+    noise: Share = 0  # the largest standard deviation, on the 0 to 1 scale
+
+
+class EarlyStage(Record, frozen=True):
+    """Train at one smaller scale until a share of the epochs has passed."""
+
+    until: ProperShare
+    scale: Scale
+
+
+class Recipe(Record, frozen=True):
+    model: Architecture | None = None  # L, or what the starting checkpoint holds
+    start: Literal["imagenet", "scratch", "checkpoint"] = "imagenet"
+    weights: str | None = None  # the encoder's name or file, or the starting checkpoint
+    size: int | str | None = None  # 352, or the starting checkpoint's
+    scales: Annotated[tuple[Scale, ...], Meta(min_length=1)] = (0.75, 1, 1.25)
+    early: tuple[EarlyStage, ...] = ()
+    mean: tuple[Share, Share, Share] = (0, 0, 0)
+    std: tuple[Deviation, Deviation, Deviation] = (1, 1, 1)
+    epochs: Annotated[int, Meta(ge=1, le=1_000_000)] = 20
+    batch: Annotated[int, Meta(ge=2, le=4096)] = 8  # BatchNorm on a pooled 1×1 map needs two
+    learning_rate: Deviation = 1e-4
+    final_learning_rate: Share = 1e-7
+    warmup: ProperShare = 0.05
+    weight_decay: Limit = 0
+    clip_value: Limit = 0.5  # 0 turns either clipping off
+    clip_norm: Limit = 0
+    averaging: ProperShare = 0  # the decay of the weights' moving average; 0 keeps the last
+    mixed_precision: bool = True
+    validation: ProperShare = 0
+    seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
+    augmentation: Augmentation | None = None
+    licence: str | None = None
+    store_fp16: bool = False
+
+    def __post_init__(self) -> None:
+        if self.size is not None:
+            check_network_size(Size.parse(self.size))
+        if self.start == "scratch" and self.weights:
+            raise InputError("A run from scratch takes no weights. Remove one of the two.")
+        if (ends := [stage.until for stage in self.early]) != sorted(ends):
+            raise InputError("The early stages must be in the order of their `until`.")
+
+    def changed(self, **changes: Any) -> "Recipe":
+        """A checked copy, with each change that is not None."""
+        given = {key: value for key, value in changes.items() if value is not None}
+        values = msgspec.to_builtins(self) | msgspec.to_builtins(given)
+        return convert(values, Recipe, "Bad option")
+
+    def with_model(self, variant: str | None, encoder: str | None) -> "Recipe":
+        model = self.model or Architecture()
+        if variant is not None:
+            model = replace(model, variant=choose("variant", variant, Variant))
+        if encoder is not None:
+            model = replace(model, encoder=choose("encoder", encoder, EncoderKind))
+        return self.changed(model=model) if variant or encoder else self
+
+    def with_start(
+        self, encoder_weights: str | None, checkpoint: Path | None, scratch: bool
+    ) -> "Recipe":
+        if sum(map(bool, (encoder_weights, checkpoint, scratch))) > 1:
+            raise InputError("Give only one of --encoder-weights, --checkpoint and --scratch.")
+        if scratch:
+            return replace(self, start="scratch", weights=None)
+        if checkpoint:
+            return replace(self, start="checkpoint", weights=str(checkpoint))
+        return replace(self, start="imagenet", weights=encoder_weights) if encoder_weights else self
+
+    def sizes(self, base: Size, epoch: int) -> list[Size]:
+        """The sizes at which each batch of an epoch (from 0) takes an optimiser step."""
+        early = [stage.scale for stage in self.early if epoch + 1 <= stage.until * self.epochs]
+        return [_scaled(base, scale) for scale in early[:1] or self.scales]
+
+    def learning_rate_at(self, batch: int, batches: int) -> float:
+        """Linear warm-up, then cosine decay, over a run's batches (from 0)."""
+        warmup = round(self.warmup * batches)
+        if batch < warmup:
+            return self.learning_rate * (batch + 1) / warmup
+        final = min(self.final_learning_rate, self.learning_rate)
+        remaining = (1 + math.cos(math.pi * (batch - warmup) / max(batches - warmup - 1, 1))) / 2
+        return final + (self.learning_rate - final) * remaining
+
+
+def _scaled(size: Size, scale: float) -> Size:
+    return Size(*(32 * max(round(side * scale / 32), 1) for side in (size.width, size.height)))

@@ -1,0 +1,58 @@
+"""The network that a run starts from, and what its weights will say about themselves."""
+
+from pathlib import Path
+
+import torch
+from msgspec.structs import replace
+
+from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.frames import Size
+from colonformer_trt.core.variants import DEFAULT_SIZE, Architecture, WeightsInfo
+from colonformer_trt.model.checkpoint import Checkpoint, load_checkpoint
+from colonformer_trt.model.network import ColonFormer
+from colonformer_trt.model.pretrained import load_encoder
+from colonformer_trt.training.recipe import Recipe
+
+DATA_LICENCE = "The terms of the training data"
+
+
+def architecture_of(recipe: Recipe) -> Architecture:
+    if recipe.start == "checkpoint":
+        return _checkpoint(recipe).info.architecture
+    return recipe.model or Architecture()
+
+
+def starting_point(recipe: Recipe) -> tuple[ColonFormer, WeightsInfo]:
+    """`origin` names the start only. A checkpoint keeps the input scaling it was trained with."""
+    licence = recipe.licence or DATA_LICENCE
+    if recipe.start == "checkpoint":
+        start = _checkpoint(recipe)
+        if start.info.trained and not start.info.licence.startswith(licence):
+            licence += f"; starting weights: {start.info.licence}"
+        elif start.info.trained:
+            licence = start.info.licence
+        origin = f"{Path(str(recipe.weights)).name} ({start.info.origin})"
+        info = replace(start.info, origin=origin, licence=licence, trained=True)
+        network = start.network
+    else:
+        torch.manual_seed(recipe.seed)
+        network, origin = ColonFormer(architecture_of(recipe)), "scratch"
+        if recipe.start == "imagenet":
+            source = load_encoder(network, recipe.weights)
+            origin, licence = source.name, f"{licence}; encoder: {source.licence}"
+        info = WeightsInfo(
+            network.architecture, origin, licence, DEFAULT_SIZE, recipe.mean, recipe.std
+        )
+    return network, replace(info, size=Size.parse(recipe.size)) if recipe.size else info
+
+
+def _checkpoint(recipe: Recipe) -> Checkpoint:
+    if not recipe.weights:
+        raise InputError("This recipe fine-tunes a trained model. Name one with --checkpoint.")
+    start = load_checkpoint(recipe.weights)
+    if recipe.model and recipe.model != start.info.architecture:
+        raise InputError(
+            f"{recipe.weights} holds {start.info.architecture}, not {recipe.model}. "
+            "Leave out the model's options: a checkpoint brings its own."
+        )
+    return start
