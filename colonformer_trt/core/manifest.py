@@ -19,6 +19,11 @@ OUTPUT_NAMES = ("mask", "logits", "score", "area")
 UNTRAINED_PREFIX = "untrained_"
 
 
+def logit_tolerance(precision: Precision, largest_logit: float) -> float:
+    """The most that rounding may move a logit. Rounding errors grow with the values."""
+    return {"fp32": 1e-3, "fp16": 0.02, "int8": 0.1}[precision] * max(1.0, largest_logit)
+
+
 class Tensor(Record, frozen=True):
     name: str
     dtype: Literal["uint8", "int32", "float32"]

@@ -49,8 +49,8 @@ def save_checkpoint(
         partial.write_bytes(safetensors.torch.save(tensors, {"colonformer_trt": header}))
 
 
-def load_checkpoint(path: Path | str, variant: str | None = None) -> Checkpoint:
-    """Read a checkpoint by its content, whatever its name. `variant`, if given, must match."""
+def load_checkpoint(path: Path | str) -> Checkpoint:
+    """Read a checkpoint by its content, whatever its name."""
     path = Path(path)
     tensors, metadata = read_tensors(path)
     try:
@@ -58,9 +58,6 @@ def load_checkpoint(path: Path | str, variant: str | None = None) -> Checkpoint:
             info = _read_header(metadata["colonformer_trt"])
         else:
             tensors, info = _adopt_published(tensors, path)
-        if variant and variant != info.architecture.variant:
-            found = info.architecture.variant
-            raise InputError(f"it holds variant {found}, not {variant}. Use --variant {found}.")
         with torch.device("meta"):
             network = ColonFormer(info.architecture)
         load_exactly(network, tensors)

@@ -74,7 +74,7 @@ class AxialMix(nn.Module):
     def forward(self, query: Tensor, key: Tensor, value: Tensor, length: int) -> Tensor:
         wide = torch.promote_types(value.dtype, torch.float32)
         q, k, v = (part.to(wide).reshape(len(part), -1, length) for part in (query, key, value))
-        with torch.autocast(value.device.type, enabled=False):
+        with torch.autocast("cuda", enabled=False):
             mixed = v @ torch.sigmoid(k.transpose(1, 2) @ q)
         return mixed.reshape(value.shape)
 

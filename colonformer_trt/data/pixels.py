@@ -1,0 +1,71 @@
+"""Presenting an RGB picture as the frame that a bundle takes, for checks and scoring."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import TypeVar
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from colonformer_trt.core.frames import FrameFormat, Size, luma_weights
+from colonformer_trt.core.manifest import Contract
+
+T = TypeVar("T")
+
+
+def resize(image: NDArray[np.generic], size: Size) -> NDArray:
+    """Bilinear, with half-pixel centres and no antialiasing, as the network is trained."""
+    if image.shape[:2] == (size.height, size.width):
+        return image
+    return cv2.resize(image, (size.width, size.height), interpolation=cv2.INTER_LINEAR)  # type: ignore[arg-type]
+
+
+def encode_frame(image: NDArray[np.uint8], frame: FrameFormat) -> NDArray[np.uint8]:
+    """Stretch an RGB picture over the frame's crop, on black, in the frame's pixel format."""
+    view = frame.view
+    rgb = resize(image, Size(view.width, view.height))
+    if frame.crop:
+        canvas = np.zeros((frame.size.height, frame.size.width, 3), np.uint8)
+        canvas[view.slices] = rgb
+        rgb = canvas
+    if frame.pixel_format == "rgb":
+        return rgb
+    if frame.color is None:
+        code = getattr(cv2, f"COLOR_RGB2{frame.pixel_format.upper()}")
+        return np.asarray(cv2.cvtColor(rgb, code))
+    luma = np.array(luma_weights(frame.color))
+    blue, red = (np.eye(3)[[2, 0]] - luma) / (2 * (1 - luma[[2, 0], None]))
+    limited = frame.color.endswith("limited")
+    spans = np.array([219, 224, 224] if limited else [255] * 3)[:, None] / 255
+    matrix = np.column_stack([np.stack([luma, blue, red]) * spans, [16 * limited, 128, 128]])
+    yuv = cv2.transform(rgb, matrix)
+    chroma = yuv[:, ::2, 1:].reshape(frame.size.height, frame.size.width)  # U, V, U, V, ...
+    if frame.pixel_format == "nv12":
+        return np.vstack([yuv[..., 0], cv2.addWeighted(chroma[::2], 0.5, chroma[1::2], 0.5, 0)])[
+            ..., None
+        ]
+    return np.dstack(
+        [chroma, yuv[..., 0]] if frame.pixel_format == "uyvy" else [yuv[..., 0], chroma]
+    )
+
+
+def batched(items: Iterable[T], count: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while batch := list(islice(remaining, count)):
+        yield batch
+
+
+def fill_batch(frames: list[NDArray[np.uint8]], batch: int) -> NDArray[np.uint8]:
+    """Stack frames, repeating the last to fill the batch."""
+    if batch == 1:
+        return np.ascontiguousarray(frames[0])[None]
+    return np.stack(frames + frames[-1:] * (batch - len(frames)))
+
+
+def encode_batches(
+    images: Iterable[NDArray[np.uint8]], contract: Contract
+) -> Iterator[NDArray[np.uint8]]:
+    """Stream RGB pictures as full batches of the graph's input."""
+    frames = (encode_frame(image, contract.frame) for image in images)
+    return (fill_batch(batch, contract.batch) for batch in batched(frames, contract.batch))

@@ -1,0 +1,82 @@
+"""ONNX to engine. Precision is in the graph, so one route serves every TensorRT version."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from colonformer_trt.core.errors import CtrtError
+from colonformer_trt.core.files import atomic_file
+from colonformer_trt.core.progress import Advance, progress
+from colonformer_trt.engine.targets import Target, name_targets
+
+
+def build_engine(graph: Path, engine: Path, target: Target) -> None:
+    library, trt = target.library, target.library.api
+    library.take_errors()
+    builder = trt.Builder(library.logger)
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, library.logger)
+    if not parser.parse(graph.read_bytes()):
+        raise CtrtError(f"{library} cannot read the graph: {parser.get_error(0)}")
+
+    config = builder.create_builder_config()
+    config.clear_flag(trt.BuilderFlag.TF32)  # what the graph keeps in FP32 must be FP32
+    cache_file = None
+    if library.name == "tensorrt_rtx":
+        _set_capabilities(config, target)
+    else:  # TensorRT-RTX times nothing while it builds, so it has nothing to cache
+        cache_file = _timing_cache_file(target)
+        cache = config.create_timing_cache(cache_file.read_bytes() if cache_file.exists() else b"")
+        if not cache or not config.set_timing_cache(cache, ignore_mismatch=False):
+            config.set_timing_cache(cache := config.create_timing_cache(b""), False)
+            library.take_errors()
+
+    with progress(f"Building the engine with {library}") as advance:
+        config.progress_monitor = monitor = _monitor(trt, advance)
+        plan = builder.build_serialized_network(network, config)
+    if monitor.interrupted:
+        raise KeyboardInterrupt
+    if plan is None:
+        gpus = target.gpu or name_targets(target.capabilities)
+        raise CtrtError(f"{library} could not build the engine for {gpus}: {library.take_errors()}")
+    engine.write_bytes(plan)
+    if cache_file:
+        # A read-only home folder only makes the next build slower.
+        with suppress(OSError), atomic_file(cache_file) as partial:
+            partial.write_bytes(config.get_timing_cache().serialize())
+
+
+def _set_capabilities(config: Any, target: Target) -> None:
+    names = ["CURRENT"] if target.gpu else [f"SM{each}" for each in target.capabilities]
+    config.num_compute_capabilities = len(names)
+    for index, name in enumerate(names):
+        if not config.set_compute_capability(
+            getattr(target.library.api.ComputeCapability, name), index
+        ):
+            raise CtrtError(f"{target.library} refuses {name}: {target.library.take_errors()}")
+
+
+def _timing_cache_file(target: Target) -> Path:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "colonformer-trt"
+    return folder / f"timing-{target.library.version}-sm{target.capabilities[0]}.cache"
+
+
+def _monitor(trt: Any, advance: Advance) -> Any:
+    class Monitor(trt.IProgressMonitor):
+        interrupted = False
+
+        def phase_start(self, name: str, parent: str | None, steps: int) -> None:
+            self.step_complete(name, 0)
+
+        def step_complete(self, name: str, step: int) -> bool:
+            try:
+                advance(1, name)
+            except KeyboardInterrupt:  # TensorRT would swallow it and carry on
+                self.interrupted = True
+            return not self.interrupted
+
+        def phase_finish(self, name: str) -> None:
+            pass
+
+    return Monitor()

@@ -1,0 +1,93 @@
+"""Adding an engine to a bundle. This runs on the device, without torch."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from colonformer_trt.core.bundle import ENGINE, GRAPH, KNOWN_FRAME, KNOWN_LOGITS, Bundle
+from colonformer_trt.core.errors import CheckFailed, InputError
+from colonformer_trt.core.files import atomic_file, sha256
+from colonformer_trt.core.manifest import Check, Manifest
+from colonformer_trt.core.progress import progress
+from colonformer_trt.engine.builder import build_engine
+from colonformer_trt.engine.library import Unavailable
+from colonformer_trt.engine.targets import Target, choose_target
+from colonformer_trt.runtime.backend import known_answer_error
+from colonformer_trt.runtime.tensorrt_backend import TensorRTBackend
+
+
+def build(bundle: Path | str, target: str | None = None) -> Bundle:
+    """Build a bundle's engine, and test it if it is for the GPU at hand.
+
+    `target` is a compute capability such as "sm86". Any earlier engine stays unless this succeeds.
+    """
+    old = Bundle.open(bundle, check_engine=False)
+    chosen = require_target(target)
+    with tempfile.TemporaryDirectory() as folder:
+        trial = Bundle(Path(folder), _without_engine(old.manifest))
+        for name in (GRAPH, KNOWN_FRAME, KNOWN_LOGITS):
+            shutil.copyfile(old.path / name, trial.path / name)
+        manifest = add_engine(trial, chosen).manifest
+        with atomic_file(old.path / ENGINE) as partial:
+            shutil.copyfile(trial.path / ENGINE, partial)
+            # Two files change. Stopped between them, the bundle is valid and has no engine.
+            Bundle.write(old.path, trial.manifest)
+    return Bundle.write(old.path, manifest)
+
+
+def require_target(target: str | None) -> Target:
+    try:
+        return choose_target(target)
+    except Unavailable as error:
+        raise InputError(
+            f"No engine can be built here{f' for {target}' if target else ''}: {error}.\n"
+            "Export with --no-engine, and run ctrt-build on the device, with TensorRT installed."
+        ) from None
+
+
+def add_engine(bundle: Bundle, target: Target) -> Bundle:
+    """Build into a bundle that is not yet published."""
+    build_engine(bundle.path / GRAPH, bundle.path / ENGINE, target)
+    files = bundle.manifest.files | {ENGINE: sha256(bundle.path / ENGINE)}
+    bundle = Bundle.write(bundle.path, replace(bundle.manifest, engine=target.info, files=files))
+    return bundle.record(_test_engine(bundle)) if target.gpu else bundle
+
+
+def _test_engine(bundle: Bundle) -> Check:
+    with progress("Testing the engine"):
+        backend = TensorRTBackend(bundle)
+        try:
+            error = known_answer_error(backend, bundle)
+        finally:
+            backend.close()
+    limit = bundle.manifest.known_answer_tolerance
+    if not error <= limit:
+        raise CheckFailed(
+            f"The engine from {backend.description} is wrong: logits are off by {error:.3g}, and "
+            f"the limit is {limit:.3g}.\nIt was not kept. Try another TensorRT version, batch 1, "
+            "or a higher precision."
+        )
+    return Check(
+        name="Engine against the known answer",
+        passed=True,
+        backend=backend.name,
+        hardware=backend.hardware,
+        simulated=False,
+        data="synthetic",
+        frames=bundle.manifest.contract.batch,
+        measured={"logit_error": error},
+        limits={"logit_error": limit},
+        engine_sha256=bundle.manifest.files[ENGINE],
+    )
+
+
+def _without_engine(manifest: Manifest) -> Manifest:
+    """What was checked on an engine says nothing of the next one."""
+    return replace(
+        manifest,
+        engine=None,
+        files={name: digest for name, digest in manifest.files.items() if name != ENGINE},
+        checks=tuple(check for check in manifest.checks if not check.engine_sha256),
+    )

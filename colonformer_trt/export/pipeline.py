@@ -1,0 +1,157 @@
+"""From a checkpoint to a checked bundle."""
+
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from colonformer_trt.core.bundle import GRAPH, KNOWN_FRAME, KNOWN_LOGITS, Bundle, check_replaceable
+from colonformer_trt.core.environment import versions
+from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.files import atomic_folder, sha256
+from colonformer_trt.core.manifest import Contract, Cost, Manifest, Precision, logit_tolerance
+from colonformer_trt.core.options import choose
+from colonformer_trt.core.progress import note, track
+from colonformer_trt.core.variants import WeightsInfo
+from colonformer_trt.data.datasets import find_images
+from colonformer_trt.data.images import read_image
+from colonformer_trt.data.pixels import encode_batches
+from colonformer_trt.data.synthetic import probe_images
+from colonformer_trt.engine.library import Unavailable
+from colonformer_trt.engine.targets import Target, choose_target
+from colonformer_trt.export.build import add_engine, require_target
+from colonformer_trt.export.checks import Answer, reference_answers
+from colonformer_trt.export.graphs import Graph, fp16_graph, fp32_graph
+from colonformer_trt.export.profile import Profile
+from colonformer_trt.export.weights import find_weights
+from colonformer_trt.graph.editing import serialize
+from colonformer_trt.graph.macs import count_macs
+from colonformer_trt.model.checkpoint import Checkpoint
+from colonformer_trt.model.cost import plain_cost
+
+RANGE_FRAMES = 32
+COMPARED_FRAMES = 3
+
+
+class Exported(NamedTuple):
+    bundle: Bundle
+    weights: str  # where the weights were found
+    no_engine: str | None  # why there is no engine
+
+
+def export(
+    checkpoint: Path | str | None = None,
+    *,
+    variant: str | None = None,
+    encoder: str | None = None,
+    decoder: str | None = None,
+    refinement: str | None = None,
+    profile: Path | str | None = None,
+    calib: Path | str | None = None,
+    data: Path | str | None = None,
+    out: Path | str | None = None,
+    **options: Any,
+) -> Exported:
+    """Write a bundle, whole or not at all. The arguments are those of `ctrt-export`.
+
+    `options` are a profile's keys, such as `precision="fp16"` or `frame="1920x1080"`, and they
+    override `profile`. Raises InputError for bad input, and CheckFailed if a comparison fails.
+    """
+    settings = Profile.load(profile, **options)
+    precision: Precision = choose("precision", settings.precision, Precision)
+    target, no_engine = _plan_engine(settings)
+    real = find_images(Path(source)) if (source := calib or data) else []
+    real = real[:: max(1, len(real) // RANGE_FRAMES)][:RANGE_FRAMES]
+    weights = find_weights(
+        checkpoint, variant=variant, encoder=encoder, decoder=decoder, refinement=refinement
+    )
+    info = weights.checkpoint.info
+    contract = settings.contract(info)
+    path = Path(out) if out else Path("bundles", _folder_name(info, contract, precision))
+    _check_destination(path, info)
+    note(f"Weights: {weights.found_as}")
+
+    # Scenes come first, and one for each slot, because the first batch is the known answer.
+    probes = probe_images(contract.network_size, scenes=max(2, contract.batch))
+    images = chain(probes, map(read_image, real[:COMPARED_FRAMES]))
+    batches = track(encode_batches(images, contract), "Running the PyTorch model")
+    answers = reference_answers(weights.checkpoint, contract, batches)
+    frames = "real and synthetic" if real else "synthetic"
+    graph = fp32 = fp32_graph(weights.checkpoint, contract, answers, frames)
+    if precision != "fp32":
+        graph = fp16_graph(fp32, contract, answers, frames, map(read_image, real[COMPARED_FRAMES:]))
+
+    with atomic_folder(path) as folder:
+        bundle = _write(folder, graph, weights.checkpoint, contract, precision, answers[0])
+        del graph, fp32
+        if target:
+            bundle = add_engine(bundle, target)
+        _check_destination(path, info)
+    return Exported(Bundle(path, bundle.manifest), weights.found_as, no_engine)
+
+
+def _plan_engine(settings: Profile) -> tuple[Target | None, str | None]:
+    if not settings.engine:
+        return None, "none was asked for"
+    if settings.target:
+        return require_target(settings.target), None
+    try:
+        return choose_target(), None
+    except Unavailable as error:
+        return None, str(error)
+
+
+def _folder_name(info: WeightsInfo, contract: Contract, precision: Precision) -> str:
+    parts = (
+        str(info.architecture),
+        precision,
+        contract.network_size != info.size and str(contract.network_size),
+        contract.batch > 1 and f"batch{contract.batch}",
+        contract.fixed_frame and f"{contract.frame.size}-{contract.frame.pixel_format}",
+        not info.trained and "untrained",
+    )
+    return "-".join(part for part in parts if part)
+
+
+def _check_destination(path: Path, info: WeightsInfo) -> None:
+    check_replaceable(path)
+    if info.trained:
+        return
+    try:
+        replaces_trained = Bundle.open(path, check_engine=False).manifest.weights.trained
+    except InputError:
+        return
+    if replaces_trained:
+        raise InputError(
+            f"{path} holds a trained model, and these weights are untrained. "
+            "Give --checkpoint, or another --out."
+        )
+
+
+def _write(
+    folder: Path,
+    graph: Graph,
+    checkpoint: Checkpoint,
+    contract: Contract,
+    precision: Precision,
+    known: Answer,
+) -> Bundle:
+    (folder / GRAPH).write_bytes(serialize(graph.model))
+    (folder / KNOWN_FRAME).write_bytes(known.frames.tobytes())
+    (folder / KNOWN_LOGITS).write_bytes(known.logits.astype("<f4").tobytes())
+    plain = plain_cost(checkpoint.info.architecture, contract.network_size)
+    manifest = Manifest(
+        weights=checkpoint.info,
+        checkpoint_sha256=checkpoint.sha256,
+        contract=contract,
+        precision=precision,
+        half=graph.half,
+        int8=graph.int8,
+        cost=Cost(*plain, graph_macs=count_macs(graph.model)),
+        known_answer_tolerance=logit_tolerance(precision, float(np.abs(known.logits).max())),
+        files={name: sha256(folder / name) for name in (GRAPH, KNOWN_FRAME, KNOWN_LOGITS)},
+        tools=versions("torch", "onnx", "onnxscript", "onnxsim", "onnxruntime"),
+        checks=graph.checks,
+    )
+    return Bundle.write(folder, manifest)

@@ -1,0 +1,67 @@
+"""Deployment settings, from a profile's TOML file and from options."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.frames import YUV_FORMATS, Box, Color, FrameFormat, PixelFormat, Size
+from colonformer_trt.core.manifest import Contract, Precision, make_contract
+from colonformer_trt.core.options import Record, choose, convert, read_toml
+from colonformer_trt.core.variants import WeightsInfo
+from colonformer_trt.engine.targets import parse_target
+
+
+class Profile(Record, frozen=True):
+    """docs/export.md describes each key."""
+
+    precision: str = "fp32"
+    size: int | str | None = None
+    batch: int = 1
+    frame: str | None = None
+    pixel_format: str | None = None
+    color: str | None = None
+    crop: str | None = None
+    threshold: float = 0.5
+    engine: bool = True
+    target: str | None = None
+
+    @classmethod
+    def load(cls, path: Path | str | None = None, **options: Any) -> "Profile":
+        """Read a profile, if given, and let the options that are not None override it."""
+        values = msgspec.to_builtins(read_toml(path, cls) if path else cls())
+        given = {key: value for key, value in options.items() if value is not None}
+        if "target" in given:
+            values["engine"] = True
+        if given.get("engine") is False:
+            values["target"] = None
+        if str(given.get("pixel_format", "uyvy")).lower() not in YUV_FORMATS:
+            values["color"] = None
+        profile = convert(values | given, cls, "options")
+        if profile.target is not None:
+            parse_target(profile.target)
+            if not profile.engine:
+                raise InputError("A target is for building an engine. Drop it, or --no-engine.")
+        precision = choose("precision", profile.precision, Precision)
+        return msgspec.structs.replace(profile, precision=precision)
+
+    def contract(self, weights: WeightsInfo) -> Contract:
+        size = None if self.size is None else Size.parse(self.size)
+        return make_contract(weights, size, self._frame_format(), self.batch, self.threshold)
+
+    def _frame_format(self) -> FrameFormat | None:
+        if self.frame is None:
+            if self.pixel_format or self.color or self.crop:
+                raise InputError("--pixel-format, --color and --crop need --frame WxH.")
+            return None
+        size = Size.parse(self.frame)
+        layout = choose("pixel format", self.pixel_format or "rgb", PixelFormat)
+        color = self.color
+        if color is None and layout in YUV_FORMATS:
+            # What V4L2 and video players assume of untagged video.
+            color = "bt709-limited" if size.height > 576 else "bt601-limited"
+        crop = None if self.crop is None else Box.parse(self.crop)
+        if crop == Box(0, 0, size.width, size.height):
+            crop = None
+        return FrameFormat(size, layout, color and choose("colour", color, Color), crop)

@@ -1,0 +1,72 @@
+"""From the rewritten PyTorch model to a simplified FP32 ONNX graph."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import onnx_ir as ir
+import onnxsim
+import torch
+from onnxscript import opset19 as op
+from onnxscript import optimizer
+
+from colonformer_trt.core.manifest import Contract
+from colonformer_trt.graph.names import name_by_module, name_the_rest
+
+OPSET = 19
+IR_VERSION = 10  # the newest that ONNX Runtime reads on Python 3.10
+
+
+def _attention(query: Any, key: Any, value: Any, *_: Any, **__: Any) -> Any:
+    """The three operators that TensorRT fuses. The rewrite has put the scale in the query."""
+    scores = op.MatMul(query, op.Transpose(key, perm=[0, 1, 3, 2]))
+    return op.MatMul(op.Softmax(scores, axis=-1), value)
+
+
+@contextmanager
+def quiet_exporter() -> Iterator[None]:
+    """Hide the exporter's notes about its own internals."""
+    previous = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(previous)
+
+
+def trace(model: torch.nn.Module, contract: Contract) -> ir.Model:
+    with quiet_exporter():
+        program = torch.onnx.export(
+            model,
+            (torch.zeros(contract.input.shape, dtype=torch.uint8),),
+            input_names=[contract.input.name],
+            output_names=[output.name for output in contract.outputs],
+            opset_version=OPSET,
+            custom_translation_table={
+                torch.ops.aten.scaled_dot_product_attention.default: _attention
+            },
+            dynamo=True,
+            optimize=False,
+            verbose=False,
+        )
+    assert program is not None
+    model_proto = ir.to_proto(_tidy(program.model))
+    del program
+    # As Gemm, a linear layer would need a Reshape on each side.
+    skipped = ["fuse_matmul_add_bias_into_gemm_batched"]
+    simplified = ir.from_proto(onnxsim.simplify(model_proto, skipped_optimizers=skipped)[0])
+    name_the_rest(simplified)
+    return simplified
+
+
+def _tidy(model: ir.Model) -> ir.Model:
+    """Fold what onnxsim leaves (tensor sequences, CastLike), while nodes still know their module."""
+    optimizer.fold_constants(model)
+    optimizer.remove_unused_nodes(model)
+    name_by_module(model)
+    model.ir_version = IR_VERSION
+    return model

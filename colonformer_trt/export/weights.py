@@ -1,0 +1,60 @@
+"""Finding the weights to export."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.options import choose
+from colonformer_trt.core.packaged import packaged_weights
+from colonformer_trt.core.variants import (
+    Architecture,
+    DecoderKind,
+    EncoderKind,
+    RefinementKind,
+    Variant,
+)
+from colonformer_trt.model.checkpoint import Checkpoint, load_checkpoint, untrained_checkpoint
+from colonformer_trt.runtime.loader import locate_model
+
+_CHOICES = {
+    "variant": Variant,
+    "encoder": EncoderKind,
+    "decoder": DecoderKind,
+    "refinement": RefinementKind,
+}
+
+
+class Weights(NamedTuple):
+    checkpoint: Checkpoint
+    path: Path | None
+    found_as: str
+
+
+def find_weights(checkpoint: Path | str | None, **parts: str | None) -> Weights:
+    """The checkpoint given; else a finished run's; else packaged weights; else untrained ones.
+
+    `parts` are fields of Architecture. The weights must agree with those that are given.
+    """
+    wanted = {
+        key: choose(key, text, _CHOICES[key]) for key, text in parts.items() if text is not None
+    }
+    if checkpoint is not None:
+        path = locate_model(checkpoint)
+        found_as = str(path)
+    else:
+        implied = {"refinement": "none"} if wanted.get("decoder") == "mlp" else {}
+        architecture = Architecture(**implied | wanted)  # type: ignore[arg-type]
+        wanted = {key: getattr(architecture, key) for key in ("variant", *wanted)}
+        run = Path("runs", str(architecture), "model.safetensors")
+        if run.is_file():
+            path, found_as = run, f"{run} (a finished run)"
+        elif packaged := packaged_weights(str(architecture)):
+            path, found_as = packaged, "the packaged demonstration model (for research only)"
+        else:
+            reason = f"UNTRAINED, for timing only (no --checkpoint, and no finished {run.parent})"
+            return Weights(untrained_checkpoint(architecture), None, reason)
+    loaded = load_checkpoint(path)
+    for key, value in wanted.items():
+        if (held := getattr(loaded.info.architecture, key)) != value:
+            raise InputError(f"{path} holds {key} {held}, not {value}. Use --{key} {held}.")
+    return Weights(loaded, path, found_as)

@@ -1,0 +1,152 @@
+"""From a frame's bytes to the network's input, and from logits to the frame's mask."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from colonformer_trt.core.frames import Color, FrameFormat, Size, luma_weights
+from colonformer_trt.core.manifest import Contract
+from colonformer_trt.core.variants import WeightsInfo
+from colonformer_trt.model.decoder import resize
+from colonformer_trt.model.deploy.folds import constant
+
+
+class Interpolation(nn.Module):
+    """Linear interpolation between the entries `before` and `after` along an axis."""
+
+    def __init__(self, axis: int, before: Tensor, after: Tensor, share: Tensor) -> None:
+        super().__init__()
+        self.axis = axis
+        self.before: Tensor
+        self.after: Tensor
+        self.register_buffer("before", before.int())
+        self.register_buffer("after", after.int())
+        self.share = constant(share[:, None] if axis == 1 else share)
+
+    def forward(self, values: Tensor) -> Tensor:  # B, rows, columns
+        before = values.index_select(self.axis, self.before)
+        return before + self.share * (values.index_select(self.axis, self.after) - before)
+
+
+def _taps(
+    start: int, length: int, target: int, subsampling: int = 1, siting: float = 0.0
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Where a bilinear resize of pixels `start` to `start + length` reads a plane.
+
+    The plane's sample i lies at pixel `subsampling * i + siting`. Nothing outside the crop is read.
+    """
+    pixels = start + (torch.arange(target, dtype=torch.float64) + 0.5) * length / target - 0.5
+    last = (start + length - 1) // subsampling
+    positions = ((pixels - siting) / subsampling).clamp(start // subsampling, last)
+    before = positions.floor()
+    return before, (before + 1).clamp(max=last), positions - before
+
+
+class PlaneResize(nn.Module):
+    """Crops and resizes the components that share rows, picking their bytes out on the way.
+
+    A component is the offset of its first byte in a row, the bytes from one sample to the next,
+    and the pixels per sample. Chroma lies on even columns, as BT.601 and BT.709 define.
+    """
+
+    def __init__(
+        self,
+        frame: FrameFormat,
+        size: Size,
+        components: list[tuple[int, int, int]],
+        *,
+        nv12_chroma: bool = False,
+    ) -> None:
+        super().__init__()
+        view = frame.view
+        if nv12_chroma:  # a row midway between each two luma rows, stored after all of them
+            before, after, share = _taps(view.y, view.height, size.height, 2, siting=0.5)
+            rows = before + frame.size.height, after + frame.size.height, share
+        else:
+            rows = _taps(view.y, view.height, size.height)
+        self.rows = Interpolation(1, *rows)
+        columns = []
+        for offset, step, subsampling in components:
+            before, after, share = _taps(view.x, view.width, size.width, subsampling)
+            columns.append(torch.stack([offset + step * before, offset + step * after, share]))
+        self.columns = Interpolation(2, *torch.cat(columns, dim=1))
+
+    def forward(self, rows_of_bytes: Tensor) -> Tensor:
+        return self.columns(self.rows(rows_of_bytes))  # B, H, components × W
+
+
+def _plane_resizes(frame: FrameFormat, size: Size) -> list[PlaneResize]:
+    """Together these give R, G and B, or Y, U and V, in that order."""
+    layout = frame.pixel_format
+    if layout == "nv12":
+        chroma = PlaneResize(frame, size, [(0, 2, 2), (1, 2, 2)], nv12_chroma=True)
+        return [PlaneResize(frame, size, [(0, 1, 1)]), chroma]
+    if frame.color:
+        components = [(layout.index("y"), 2, 1), *((layout.index(c), 4, 2) for c in "uv")]
+    else:
+        components = [(layout.index(c), len(layout), 1) for c in "rgb"]
+    return [PlaneResize(frame, size, components)]
+
+
+def _yuv_to_rgb(color: Color) -> tuple[Tensor, Tensor]:
+    """The matrix and offset that take Y, U, V bytes to R, G, B in 0–255."""
+    red, green, blue = luma_weights(color)
+    to_red, to_blue = 2 * (1 - red), 2 * (1 - blue)
+    rows = [[1, 0, to_red], [1, -to_blue * blue / green, -to_red * red / green], [1, to_blue, 0]]
+    limited = color.endswith("limited")
+    spans = torch.tensor([219, 224, 224] if limited else [255, 255, 255])
+    matrix = torch.tensor(rows, dtype=torch.float64) * 255 / spans
+    return matrix, -matrix @ torch.tensor([16 * limited, 128, 128]).double()
+
+
+class Preprocess(nn.Module):
+    """Resizes before converting colour, so that only the cast is done at the frame's size."""
+
+    def __init__(self, contract: Contract, weights: WeightsInfo) -> None:
+        super().__init__()
+        frame, self.size = contract.frame, contract.network_size
+        ready = frame == FrameFormat(self.size)
+        self.planes = nn.ModuleList([] if ready else _plane_resizes(frame, self.size))
+        self.is_yuv = frame.color is not None
+        if frame.color:
+            matrix, offset = _yuv_to_rgb(frame.color)
+            self.matrix, self.offset = (
+                constant(matrix[:, :, None, None]),
+                constant(offset[:, None, None]),
+            )
+        mean, std = (torch.tensor(x)[:, None, None] for x in (weights.mean, weights.std))
+        self.scale = constant(1 / (255 * std))
+        self.shift = constant(-mean / std) if any(weights.mean) else None
+
+    def forward(self, frame: Tensor) -> Tensor:  # uint8 B, rows, columns, bytes
+        values = frame.float()
+        if self.planes:
+            resized = torch.cat([plane(values.flatten(2)) for plane in self.planes], dim=2)
+            image = resized.unflatten(2, (3, self.size.width)).transpose(1, 2)
+        else:
+            image = values.permute(0, 3, 1, 2)
+        if self.is_yuv:
+            image = ((image[:, None] * self.matrix).sum(2) + self.offset).clamp(0, 255)
+        image = image * self.scale
+        return image if self.shift is None else image + self.shift
+
+
+class Postprocess(nn.Module):
+    def __init__(self, contract: Contract) -> None:
+        super().__init__()
+        self.frame = contract.frame
+        self.logit_threshold = contract.logit_threshold
+
+    def forward(self, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the mask, the peak probability and the mask's area."""
+        view, size = self.frame.view, self.frame.size
+        full = resize(logits, (view.height, view.width))[:, 0]
+        # TensorRT reaches uint8 only from a float.
+        mask = (full >= self.logit_threshold).float()
+        # Row by row: a float holds a row's count exactly, and a GPU can share out the rows.
+        area = mask.sum(2).int().sum(1, dtype=torch.int32)
+        score = full.amax(2).amax(1).sigmoid()
+        right, below = size.width - view.x - view.width, size.height - view.y - view.height
+        if self.frame.crop:
+            mask = F.pad(mask, (view.x, right, view.y, below))
+        return mask.to(torch.uint8), score, area

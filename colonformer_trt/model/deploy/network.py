@@ -1,0 +1,49 @@
+"""The model as it is deployed: a frame's bytes in; mask, logits, score and area out."""
+
+import torch
+from torch import Tensor, nn
+
+from colonformer_trt.core.manifest import Contract
+from colonformer_trt.model import decoder as plain
+from colonformer_trt.model.checkpoint import Checkpoint
+from colonformer_trt.model.deploy.decoder import MlpDecoder, SparseUPerDecoder, UPerDecoder
+from colonformer_trt.model.deploy.encoder import rewrite_encoder
+from colonformer_trt.model.deploy.frames import Postprocess, Preprocess
+from colonformer_trt.model.deploy.refinement import rewrite_refiners
+from colonformer_trt.model.network import ColonFormer
+
+
+class Deployed(nn.Module):
+    """Computes the checkpoint's function, at the contract's size only. The source is untouched."""
+
+    def __init__(self, checkpoint: Checkpoint, contract: Contract, rewrite: bool = True) -> None:
+        """`rewrite=False` keeps the plain network, as the reference to compare against."""
+        super().__init__()
+        self.preprocess = Preprocess(contract, checkpoint.info)
+        self.network = _rewritten(checkpoint.network, contract) if rewrite else checkpoint.network
+        self.postprocess = Postprocess(contract)
+        self.eval()
+
+    def forward(self, frame: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        dtype = next(self.network.parameters()).dtype
+        logits = self.network(self.preprocess(frame).to(dtype))[-1].float()
+        mask, score, area = self.postprocess(logits)
+        return mask, logits, score, area
+
+
+@torch.no_grad()
+def _rewritten(source: ColonFormer, contract: Contract) -> ColonFormer:
+    rows, columns = contract.network_size.height // 32, contract.network_size.width // 32
+    with torch.device("meta"):
+        network = ColonFormer(source.architecture)
+    decoder: nn.Module
+    if isinstance(source.decoder, plain.MlpDecoder):
+        decoder = MlpDecoder(source.decoder)
+    elif source.refiners:
+        decoder = SparseUPerDecoder(source.decoder, rows, columns)
+    else:
+        decoder = UPerDecoder(source.decoder, rows, columns, valid=False)
+    network.encoder = rewrite_encoder(source.encoder)
+    network.register_module("decoder", decoder)
+    network.refiners = rewrite_refiners(source.refiners)
+    return network.requires_grad_(False)

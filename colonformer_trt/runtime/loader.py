@@ -1,0 +1,104 @@
+"""The one loader behind every command: a bundle, a checkpoint or the packaged model."""
+
+import importlib.util
+from pathlib import Path
+from typing import NamedTuple
+
+from colonformer_trt.core.bundle import ENGINE, GRAPH, MANIFEST, Bundle
+from colonformer_trt.core.errors import CheckFailed, InputError
+from colonformer_trt.core.frames import Size
+from colonformer_trt.core.options import choose
+from colonformer_trt.core.packaged import DEMO_VARIANT, packaged_weights
+from colonformer_trt.core.variants import WeightsInfo
+from colonformer_trt.engine.cuda import current_gpu
+from colonformer_trt.runtime.backend import Backend, BackendName, known_answer_error
+from colonformer_trt.runtime.tensorrt_backend import TensorRTBackend
+
+
+class Loaded(NamedTuple):
+    backend: Backend
+    weights: WeightsInfo
+    bundle: Bundle | None = None
+    sha256: str | None = None  # of the checkpoint, or of the bundle's graph
+
+
+def locate_model(model: Path | str | None) -> Path:
+    """A folder is a bundle, and a file is a checkpoint."""
+    name = DEMO_VARIANT if model is None else str(model)
+    path = Path(name)
+    if packaged := packaged_weights(name):
+        if model is None or not (path.is_file() or (path / MANIFEST).exists()):
+            return packaged
+    if not path.exists():
+        raise InputError(
+            f"There is no model at {name}. Give a bundle's folder, a checkpoint file, "
+            f"or {DEMO_VARIANT} for the demonstration model."
+        )
+    if path.name in (GRAPH, ENGINE, MANIFEST) and (path.parent / MANIFEST).exists():
+        raise InputError(f"{path} is one file of a bundle. Give the folder: {path.parent}")
+    return path
+
+
+def require_torch(what: object) -> None:
+    if not importlib.util.find_spec("torch"):
+        raise InputError(
+            f"{what} needs PyTorch, which is not installed. Make a bundle with ctrt-export on "
+            "a machine that has it, and use the bundle here."
+        )
+
+
+def load_model(
+    model: Path | str | None,
+    backend: str = "auto",
+    *,
+    size: Size | None = None,
+    allow_untrained: bool = False,
+) -> Loaded:
+    backend = choose("backend", backend, BackendName)
+    path = locate_model(model)
+    if path.is_dir():
+        bundle = Bundle.open(path)
+        manifest = bundle.manifest
+        _check_trained(manifest.weights, path, allow_untrained)
+        if size not in (None, manifest.contract.network_size):
+            raise InputError(f"{path} runs at {manifest.contract.network_size} only, not {size}.")
+        return Loaded(open_bundle(bundle, backend), manifest.weights, bundle, manifest.files[GRAPH])
+    if backend not in ("auto", "torch"):
+        raise InputError(f"{backend} runs bundles, and {path} is not one. Use ctrt-export first.")
+    require_torch(f"The checkpoint {path}")
+    from colonformer_trt.runtime.torch_backend import open_checkpoint
+
+    running, checkpoint = open_checkpoint(path, size)
+    _check_trained(checkpoint.info, path, allow_untrained)
+    return Loaded(running, checkpoint.info, None, checkpoint.sha256)
+
+
+def open_bundle(bundle: Bundle, backend: str = "auto") -> Backend:
+    """Start a bundle and run its known-answer test. A failing engine is never passed over."""
+    if backend == "torch":
+        raise InputError(f"torch runs checkpoints, and {bundle.path} is a bundle.")
+    running: Backend
+    if backend == "tensorrt" or (backend == "auto" and bundle.manifest.engine and current_gpu()):
+        running = TensorRTBackend(bundle)
+        cure = f"Do not use this engine. Build it again, or with another TensorRT: {bundle.build_command}"
+    else:
+        from colonformer_trt.runtime.onnx_backend import OnnxBackend
+
+        running = OnnxBackend(bundle.path / GRAPH, bundle.manifest.contract)
+        cure = "Try another ONNX Runtime version, or export again with ctrt-export."
+    error, tolerance = known_answer_error(running, bundle), bundle.manifest.known_answer_tolerance
+    if not error <= tolerance:
+        running.close()
+        raise CheckFailed(
+            f"{running.description} fails the known-answer test: logits are off by {error:.3g}, "
+            f"and the limit is {tolerance:.3g}.\n{cure}"
+        )
+    return running
+
+
+def _check_trained(weights: WeightsInfo, path: Path, allow_untrained: bool) -> None:
+    if not weights.trained and not allow_untrained:
+        raise InputError(
+            f"{path} has untrained weights: it is for timing only, and its masks mean nothing. "
+            "Export again with --checkpoint, or train with ctrt-train."
+        )

@@ -1,0 +1,86 @@
+"""A checkpoint in its rewritten form: FP32 on the CPU, or FP16 in a CUDA graph."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from colonformer_trt.core.environment import cpu_name
+from colonformer_trt.core.frames import Size
+from colonformer_trt.core.manifest import Contract, logit_tolerance, make_contract
+from colonformer_trt.data.pixels import encode_batches, fill_batch
+from colonformer_trt.data.synthetic import probe_images
+from colonformer_trt.engine.cuda import current_gpu
+from colonformer_trt.model.checkpoint import Checkpoint, load_checkpoint
+from colonformer_trt.model.deploy.network import Deployed
+from colonformer_trt.runtime.backend import Backend, Outputs
+from colonformer_trt.runtime.gpu_backend import GpuBackend
+
+
+class TorchBackend:
+    """Eager FP32 on the CPU."""
+
+    name = "torch"
+
+    def __init__(self, model: Deployed, contract: Contract) -> None:
+        self.contract = contract
+        self.hardware = cpu_name()
+        self.description = f"PyTorch {torch.__version__} on the CPU"
+        self._model = model
+
+    def submit(self, frames: list[NDArray[np.uint8]]) -> Callable[[], Outputs]:
+        with torch.inference_mode():
+            tensors = self._model(torch.tensor(fill_batch(frames, self.contract.batch)))
+        outputs = Outputs(*(tensor.numpy() for tensor in tensors))
+        return lambda: outputs
+
+    def close(self) -> None:
+        del self._model
+
+
+class TorchGraphBackend(GpuBackend):
+    """FP16 if it agrees with FP32 on the probe frames, and otherwise FP32."""
+
+    name = "torch"
+
+    def __init__(self, model: Deployed, contract: Contract) -> None:
+        self._model = model
+        super().__init__(contract)
+        self.description = f"PyTorch {torch.__version__}, {self.precision}, on {self.hardware}"
+
+    @torch.no_grad()
+    def _capture(self) -> tuple[Any, int, list[int]]:
+        full = self._model.cuda().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        half = deepcopy(full)
+        half.network.half()
+        agrees = True
+        for batch in encode_batches(probe_images(self.contract.network_size), self.contract):
+            frames = torch.tensor(batch, device="cuda")
+            expected, found = full(frames)[1], half(frames)[1]
+            tolerance = logit_tolerance("fp16", float(expected.abs().max()))
+            agrees &= float((found - expected).abs().max()) <= tolerance
+        self._model, self.precision = (half, "FP16") if agrees else (full, "FP32")
+
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            outputs = [output.contiguous() for output in self._model(frames)]
+        self._captured = graph, frames, outputs
+        self._cleanup.callback(delattr, self, "_captured")
+        executable = self._cu.CUgraphExec(graph.raw_cuda_graph_exec())
+        return executable, frames.data_ptr(), [output.data_ptr() for output in outputs]
+
+
+def open_checkpoint(path: Path, size: Size | None = None) -> tuple[Backend, Checkpoint]:
+    checkpoint = load_checkpoint(path)
+    return torch_backend(checkpoint, make_contract(checkpoint.info, size)), checkpoint
+
+
+def torch_backend(checkpoint: Checkpoint, contract: Contract) -> Backend:
+    model = Deployed(checkpoint, contract)
+    if current_gpu() and torch.cuda.is_available():
+        return TorchGraphBackend(model, contract)
+    return TorchBackend(model, contract)
