@@ -55,7 +55,8 @@ def unseen_dice(path, count=16):
     checkpoint = load_checkpoint(path)
     scores = []
     for seed in range(10_000, 10_000 + count):
-        image, mask = polyp(seed, checkpoint.info.size.width)
+        image, mask = polyp(seed)
+        image = cv2.resize(image, (checkpoint.info.size.width, checkpoint.info.size.height))
         scaled = (image / 255 - checkpoint.info.mean) / checkpoint.info.std
         with torch.no_grad():
             logits = checkpoint.network(torch.tensor(scaled).float().permute(2, 0, 1)[None])[-1]
