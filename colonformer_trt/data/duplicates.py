@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 _SIDE = 24
 
 # Differences between two fingerprints of one picture, in levels of 255.
-_MOST_IN_BRIGHTNESS = 1.0
-_MOST_ON_AVERAGE = 1.0
-_MOST_IN_ANY_CELL = 6
+_MOST_ON_AVERAGE = 0.6
+_MOST_IN_ANY_CELL = 10
 
 
 def fingerprint(image: NDArray[np.uint8]) -> NDArray[np.uint8]:
@@ -27,7 +26,7 @@ def find_duplicates(fingerprints: Sequence[NDArray[np.uint8]]) -> list[list[int]
     # In order of brightness, each picture's copies lie in a short run after it.
     brightness = np.array([cells.mean() for cells in fingerprints])
     order = np.argsort(brightness, kind="stable")
-    ends = np.searchsorted(brightness[order], brightness[order] + _MOST_IN_BRIGHTNESS, "right")
+    ends = np.searchsorted(brightness[order], brightness[order] + _MOST_ON_AVERAGE, "right")
     cells = np.stack([fingerprints[index] for index in order]).astype(np.int16)
     probes = cells[:, :: _SIDE * 3 + 5].copy()  # a few cells rule out nearly all of that run
     free = np.ones(len(order), bool)

@@ -1,5 +1,6 @@
 """What an image file says about itself, read without decoding its pixels."""
 
+import logging
 import struct
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +22,9 @@ FORMATS = "JPEG, PNG, TIFF, BMP, WebP or PNM"
 _READERS = (PngImageFile, JpegImageFile, BmpImageFile, WebPImageFile, PpmImageFile)
 _TIFF_BYTE_ORDERS = (b"II", b"MM")
 _DAMAGE = (OSError, ValueError, IndexError, TypeError, SyntaxError, struct.error)
+
+# Keeps tifffile's own account of a damaged file off stderr, unless the program set up logging.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 class Header(NamedTuple):
@@ -65,13 +69,19 @@ def _other_header(file: BinaryIO) -> Header | None:
             image = reader(file)
         except SyntaxError:  # Pillow's word for "another format"
             continue
-        exif = Image.Exif()
-        with suppress(*_DAMAGE):  # viewers ignore a broken tag, too
-            exif.load(image.info.get("exif", b""))
         file.seek(0)
         lossy = reader is JpegImageFile or (reader is WebPImageFile and b"VP8L" not in file.read())
-        size = _upright(*image.size, exif.get(ExifTags.Base.Orientation))
+        size = _upright(*image.size, _orientation(image.info.get("exif")))
         return Header(size, lossy, image.has_transparency_data)
+    return None
+
+
+def _orientation(stored: bytes | None) -> object:
+    if stored:
+        with suppress(*_DAMAGE):  # viewers ignore a broken tag, too
+            exif = Image.Exif()
+            exif.load(stored)
+            return exif.get(ExifTags.Base.Orientation)
     return None
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from colonformer_trt.core.errors import InputError, name_some
 from colonformer_trt.data.images import list_images, list_visible
-from colonformer_trt.data.pairing import split_mixed
+from colonformer_trt.data.pairing import pair_files, split_mixed
 
 # Matched without case, spaces or punctuation. `bbdd` and `gtpolyp` are CVC-EndoSceneStill's.
 _IMAGE_FOLDER = re.compile(r"(image|img|original|frame)s?|bbdd")
@@ -28,9 +28,10 @@ def find_layouts(folder: Path, above: frozenset[Path] = frozenset()) -> list[Lay
         return []
     above |= {folder.resolve()}
     subfolders = _subfolders(folder)
-    if mask_folder := _only(_MASK_FOLDER, subfolders, "mask"):
+    mask_folder = _only(_MASK_FOLDER, subfolders, "mask")
+    if mask_folder and _has_pictures(mask_folder):  # not a folder of box labels
         others = [other for other in subfolders if other != mask_folder]
-        return list(_parallel(folder, _image_folder(folder, others), mask_folder))
+        return list(_parallel(folder, _image_folder(folder, others, mask_folder), mask_folder))
     loose = Layout(folder, *split_mixed(list_images(folder)))
     nested = [layout for subfolder in subfolders for layout in find_layouts(subfolder, above)]
     return [loose, *nested] if loose.images or loose.masks else nested
@@ -56,13 +57,15 @@ def _only(names: re.Pattern[str], folders: list[Path], kind: str) -> Path | None
     return named[0] if named else None
 
 
-def _image_folder(folder: Path, candidates: list[Path]) -> Path:
+def _image_folder(folder: Path, candidates: list[Path], masks: Path) -> Path:
     if named := _only(_IMAGE_FOLDER, candidates, "image"):
         return named
     # ETIS names its image folder after the set.
     filled = [path for path in (folder, *candidates) if list_images(path)]
-    if len(filled) > 1 and folder in filled:
-        filled.remove(folder)
+    if len(filled) > 1:
+        filled = [
+            p for p in filled if pair_files(list_images(p), list_images(masks)).pairs
+        ] or filled
     if len(filled) > 1:
         raise InputError(
             f"Cannot tell which folder in {folder} holds the images "

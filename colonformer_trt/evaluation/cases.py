@@ -9,8 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonformer_trt.evaluation.protocols import Scored
-from colonformer_trt.report.drawing import shrink
-from colonformer_trt.report.page import THUMBNAIL_SIDE
 
 CASES_SHOWN = 4
 
@@ -18,7 +16,13 @@ CASES_SHOWN = 4
 class Case(NamedTuple):
     rank: float  # the lowest are kept
     position: int  # of the sample in its set
-    masks: list[NDArray[np.bool_]]  # each model's, at thumbnail size
+    width: int
+    packed: NDArray[np.uint8]  # each model's mask, at one bit a pixel
+
+    @property
+    def masks(self) -> NDArray[np.bool_]:
+        """Models × H × W."""
+        return np.unpackbits(self.packed, axis=2, count=self.width).view(np.bool_)
 
 
 class Cases:
@@ -40,5 +44,6 @@ class Cases:
 
 def _keep(cases: list[Case], rank: float, position: int, scored: Sequence[Scored]) -> None:
     if len(cases) < CASES_SHOWN or rank < cases[-1].rank:
-        insort(cases, Case(rank, position, [shrink(one.mask, THUMBNAIL_SIDE) for one in scored]))
+        masks = np.stack([one.mask for one in scored])
+        insort(cases, Case(rank, position, masks.shape[2], np.packbits(masks, axis=2)))
         del cases[CASES_SHOWN:]

@@ -62,7 +62,8 @@ def plot_curves(curves: Mapping[str, Curves]) -> "Figure":
     precision_recall.set(title="Precision and recall", xlabel="Recall", ylabel="Precision")
     for axes in (roc, precision_recall):
         axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-        axes.legend(loc="best", fontsize="small")
+    roc.legend(loc="lower right", fontsize="small")
+    precision_recall.legend(loc="lower left", fontsize="small")
     return figure
 
 
@@ -93,7 +94,8 @@ def _picture(evaluation: Evaluation, name: str, case: Case) -> dict[str, Any]:
     for index, (model, mask) in enumerate(zip(evaluation.models, case.masks, strict=True)):
         # The colonformer protocol's masks are square, whatever the image's shape.
         size = image.shape[1], image.shape[0]
-        fitted = cv2.resize(mask.view(np.uint8), size, interpolation=cv2.INTER_NEAREST_EXACT)
+        small = shrink(mask, page.THUMBNAIL_SIDE).view(np.uint8)
+        fitted = cv2.resize(small, size, interpolation=cv2.INTER_NEAREST_EXACT)
         draw_outline(image, fitted, model_colour(index))
         row = model.sets[name].rows[case.position]
         text = f"Dice {row['dice']:.3f}" if row["polyp_area"] else f"marks {row['marked_area']:.2%}"

@@ -58,7 +58,7 @@ def paper_comparison(evaluation: Evaluation) -> TextTable | None:
 def _means(evaluation: Evaluation, all_intervals: bool) -> TextTable:
     def cell(scores: SetScores, name: str) -> str:
         interval = scores.intervals.get(name) if all_intervals or name == "dice" else None
-        return _estimate(scores.means[name], interval, ".4f")
+        return _estimate(scores.means[name], interval, ".4f", "\n" if all_intervals else " ")
 
     rows = [
         [*labels, str(scores.polyp_images), *(cell(scores, name) for name in METRICS)]
@@ -120,12 +120,12 @@ def _table(
     return TextTable(title, labels + header, rows, len(labels))
 
 
-def _estimate(value: float, interval: Interval | None, style: str) -> str:
+def _estimate(value: float, interval: Interval | None, style: str, gap: str = " ") -> str:
     if interval is None:
         return f"{value:{style}}"
     short = style.replace("4", "3")
     between = " to " if "+" in style else "–"
-    return f"{value:{style}} ({interval[0]:{short}}{between}{interval[1]:{short}})"
+    return f"{value:{style}}{gap}({interval[0]:{short}}{between}{interval[1]:{short}})"
 
 
 def _dice_and_iou(figures: dict[str, float]) -> str:

@@ -1,5 +1,6 @@
 """Drawing on frames so that the lesion stays visible."""
 
+import math
 from typing import Any
 
 import cv2
@@ -31,8 +32,8 @@ def css_colour(colour: Colour) -> str:
 
 
 def line_thickness(image: NDArray[Any]) -> int:
-    """1 pixel on a thumbnail, 2 at standard definition, 4 at 1080p."""
-    return max(1, round(min(image.shape[:2]) / 270))
+    """1 pixel on a thumbnail, 2 at 384×288, 4 at 1080p."""
+    return max(1, round(math.sqrt(min(image.shape[:2])) / 9))
 
 
 def draw_outline(image: NDArray[np.uint8], mask: NDArray[Any], colour: Colour) -> None:

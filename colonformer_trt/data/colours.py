@@ -1,0 +1,79 @@
+"""Telling a mask's class colours from its soft edges and its compression noise."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+Pixels = NDArray[Any]
+Colour = list[int]  # one grey level, or R, G and B
+
+NOISE = 32  # of 255: compression moves a flat area by less than this
+
+_FEW_COLOURS = 8  # no more than this in a lossless file: each was put there on purpose
+_PATCH = np.ones((5, 5), np.uint8)  # one colour over this much is a region, not an edge
+
+
+def class_colours(pixels: NDArray[np.uint8], lossy: bool) -> list[Colour]:
+    """The distinct colours, other than the background's, that something was drawn in."""
+    level = brightest_channel(pixels)
+    samples = pixels.reshape(*level.shape, -1)
+    spread = brightest_channel(cv2.morphologyEx(pixels, cv2.MORPH_GRADIENT, _PATCH))
+    flat = spread <= (2 if lossy else 0)
+    if not lossy and len(labels := _labels(samples, level, flat)) > 1:
+        return labels
+    regions = _apart(_distinct(samples[flat & (level > NOISE)]))
+    return regions + _other_hues(samples, level, lossy, regions)
+
+
+def _labels(samples: Pixels, level: Pixels, flat: NDArray[np.bool_]) -> list[Colour]:
+    """Among small or few exact values, even 1 and 2 are different classes."""
+    off_black = 0 < level.min() <= NOISE < level.max()
+    drawn = level > (NOISE if off_black else 0)
+    present, regions = _distinct(samples[drawn]), _distinct(samples[flat & drawn])
+    if not len(regions):
+        return []
+    if level.max() <= NOISE:
+        return present.tolist()
+    if len(present) > _FEW_COLOURS:
+        return []
+    brightest = present[present.max(axis=1).argmax()]
+    return _distinct(np.vstack([regions, brightest])).tolist()
+
+
+def _other_hues(samples: Pixels, level: Pixels, lossy: bool, regions: list[Colour]) -> list[Colour]:
+    """A colour that is no shade of the first region's is a class, however thin it is."""
+    drawn: Pixels = (level > 2 * NOISE).view(np.uint8)
+    if lossy:  # colour bleeds at compressed edges
+        drawn = cv2.erode(drawn, _PATCH)
+    if samples.shape[2] == 1 or not drawn.any():
+        return []
+    colours = _distinct(samples[drawn > 0]).astype(np.float32)
+    first = np.array(regions[0]) if regions else colours[colours.sum(axis=1).argmax()]
+    shades = colours.max(axis=1, keepdims=True) * (first / first.max())
+    distance = np.abs(colours - shades).max(axis=1)
+    if distance.max() <= 2 * NOISE:
+        return []
+    others = [colours[distance.argmax()]] if regions else [first, colours[distance.argmax()]]
+    return [colour.astype(int).tolist() for colour in others]
+
+
+def _distinct(colours: Pixels) -> Pixels:
+    """The distinct rows of N×C 8-bit colours, the commonest first."""
+    shifts = 8 * np.arange(colours.shape[1], dtype=np.int32)
+    packed, counts = np.unique(colours @ (1 << shifts), return_counts=True)
+    return (packed[np.argsort(-counts, kind="stable"), None] >> shifts) & 255
+
+
+def _apart(colours: Pixels) -> list[Colour]:
+    """Keep one colour of each group that only noise separates."""
+    kept = []
+    while len(colours):
+        kept.append(colours[0].tolist())
+        colours = colours[np.abs(colours - colours[0]).max(axis=1) > NOISE]
+    return kept
+
+
+def brightest_channel(pixels: Pixels) -> Pixels:
+    return pixels if pixels.ndim == 2 else np.maximum.reduce(cv2.split(pixels))
