@@ -64,7 +64,7 @@ def trace(model: torch.nn.Module, contract: Contract) -> ir.Model:
 
 
 def _tidy(model: ir.Model) -> ir.Model:
-    """Fold what onnxsim leaves (tensor sequences, CastLike), while nodes still know their module."""
+    """Fold what onnxsim leaves (sequences, CastLike), while nodes still know their module."""
     optimizer.fold_constants(model)
     optimizer.remove_unused_nodes(model)
     name_by_module(model)

@@ -26,9 +26,9 @@ def locate_model(model: Path | str | None) -> Path:
     """A folder is a bundle, and a file is a checkpoint."""
     name = DEMO_VARIANT if model is None else str(model)
     path = Path(name)
-    if packaged := packaged_weights(name):
-        if model is None or not (path.is_file() or (path / MANIFEST).exists()):
-            return packaged
+    is_local = model is not None and (path.is_file() or (path / MANIFEST).exists())
+    if not is_local and (packaged := packaged_weights(name)):
+        return packaged
     if not path.exists():
         raise InputError(
             f"There is no model at {name}. Give a bundle's folder, a checkpoint file, "
@@ -80,7 +80,7 @@ def open_bundle(bundle: Bundle, backend: str = "auto") -> Backend:
     running: Backend
     if backend == "tensorrt" or (backend == "auto" and bundle.manifest.engine and current_gpu()):
         running = TensorRTBackend(bundle)
-        cure = f"Do not use this engine. Build it again, or with another TensorRT: {bundle.build_command}"
+        cure = f"Do not use it. Build it again, or with another TensorRT: {bundle.build_command}"
     else:
         from colonformer_trt.runtime.onnx_backend import OnnxBackend
 

@@ -102,7 +102,7 @@ class Segmenter:
     def images(self, images: Iterable[NDArray[np.uint8]]) -> Iterator[Result]:
         """Like `stream` for RGB pictures of any size, even through a `--frame` bundle.
 
-        Each is stretched over the bundle's crop, in its pixel format. Results have the picture's size.
+        Each is stretched over the bundle's crop, in its pixel format. Its result has its own size.
         """
 
         def prepare(image: NDArray[np.uint8]) -> _Prepared:
