@@ -1,11 +1,16 @@
 """ctrt-train."""
 
+import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from colonformer_trt.cli.app import print_facts, run
+from colonformer_trt.cli.app import print_facts, print_table, run
+from colonformer_trt.core.errors import InputError
+
+if TYPE_CHECKING:
+    from colonformer_trt.training.results import Results
 
 
 def command(
@@ -14,7 +19,9 @@ def command(
     recipe: Annotated[
         Path | None, Option(metavar="TOML", help="The default is the paper's recipe.")
     ] = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="The default is runs/<model>.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The default is runs/<model>, or runs/experiments.")
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
     encoder: Annotated[str | None, Option(help="mit (the default) or pvt.")] = None,
     encoder_weights: Annotated[
@@ -33,13 +40,21 @@ def command(
     ] = None,
     seed: int | None = None,
     device: Annotated[str, Option(help="auto, cuda or cpu.")] = "auto",
+    experiment: Annotated[
+        Path | None,
+        Option(
+            metavar="TOML", help="Train and score all the runs in this file. It always resumes."
+        ),
+    ] = None,
+    runs: Annotated[int | None, Option(help="An experiment's seeds per model and fold.")] = None,
+    by_video: Annotated[
+        bool, Option("--by-video", help="Keep each video within one fold of an experiment.")
+    ] = False,
 ) -> None:
     """Train ColonFormer. Options override the recipe.
 
     For several GPUs: torchrun --nproc-per-node N --no-python ctrt-train ...
     """
-    import shlex
-
     from colonformer_trt.core.options import read_toml
     from colonformer_trt.training.recipe import Recipe
 
@@ -50,13 +65,30 @@ def command(
         .changed(epochs=epochs, batch=batch, size=size, seed=seed)
         .changed(learning_rate=learning_rate, validation=validation)
     )
+    if experiment:
+        from colonformer_trt.training.experiment import run_experiment
+        from colonformer_trt.training.plan import Experiment
 
-    from colonformer_trt.training.run import train
+        plan = read_toml(experiment, Experiment).changed(variant, encoder, runs, by_video)
+        results = run_experiment(plan, data, chosen, out, name=experiment.stem, device=device)
+        if results:
+            _print_results(results)
+    elif runs is not None or by_video:
+        raise InputError("--runs and --by-video go with --experiment.")
+    else:
+        from colonformer_trt.training.run import train
 
-    result = train(data, chosen, out, resume=resume, device=device)
-    if result.leader:
-        export = shlex.join(["ctrt-export", "--checkpoint", str(result.checkpoint), "--fp16"])
-        print_facts([*result.facts, ("Checkpoint", result.checkpoint), ("Next", export)])
+        result = train(data, chosen, out, resume=resume, device=device)
+        if result.leader:
+            export = shlex.join(["ctrt-export", "--checkpoint", str(result.checkpoint), "--fp16"])
+            print_facts([*result.facts, ("Checkpoint", result.checkpoint), ("Next", export)])
+
+
+def _print_results(results: "Results") -> None:
+    for table in results.tables:
+        print_table(table.header, table.rows, table.title)
+        print(f"{table.note}\n")
+    print_facts([("Report", results.page), ("Figures", results.json_file)])
 
 
 def main() -> None:

@@ -23,6 +23,7 @@ LICENCES: dict[EncoderKind, str] = {
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_SUFFIXES = (".safetensors", ".bin", ".pth", ".pt")
 _CLASSIFIER = re.compile(r"(module\.)?(head|classifier|decode_head)\.")
+_PROJECTIONS = {"k": "key", "v": "value", "o": "proj"}
 
 # From transformers' and timm's names to the original MiT's, which `published.rename` knows.
 _RENAMES: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
@@ -40,6 +41,12 @@ _RENAMES: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     (r"\.query\.", ".q."),
     (r"\.dense(\d)\.", r".fc\1."),
     (r"\.mlp\.dwconv\.(weight|bias)", r".mlp.dwconv.dwconv.\1"),
+    # What transformers 5 calls them in memory, and so in a saved state dict.
+    (r"\.layernorm_before\.", ".norm1."),
+    (r"\.layernorm_after\.", ".norm2."),
+    (r"\.attention\.(\w)_proj\.", lambda m: f".attn.{_PROJECTIONS.get(m[1], m[1])}."),
+    (r"\.attention(\.sequence_reduction){2}\.", ".attn.sr."),
+    (r"\.attention\.sequence_reduction\.", ".attn."),
 )
 
 
@@ -54,9 +61,13 @@ def hub_name(architecture: Architecture) -> str:
 
 
 def load_encoder(network: ColonFormer, source: Path | str | None = None) -> EncoderSource:
-    """Fill the network's encoder from a file, a folder, or a hub name (by default, its own)."""
+    """Fill the network's encoder from a file, a folder, or a hub name (by default, its own).
+
+    `{n}` in `source` stands for the n of MiT-Bn or PVTv2-Bn.
+    """
     architecture = network.architecture
-    source = str(source or hub_name(architecture))
+    scale = str(architecture.dimensions.encoder_scale)
+    source = str(source or hub_name(architecture)).replace("{n}", scale)
     file, name = _locate(source)
     stored, _ = read_tensors(file)
     try:

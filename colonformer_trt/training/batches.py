@@ -11,12 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.frames import Size
 from colonformer_trt.core.progress import track
 from colonformer_trt.data.datasets import Sample
 from colonformer_trt.data.images import read_image
 from colonformer_trt.data.masks import read_mask
 from colonformer_trt.data.prefetch import read_ahead
+from colonformer_trt.training.processes import Team
 
 GPU_MEMORY_SHARE = 0.25
 
@@ -24,20 +26,22 @@ GPU_MEMORY_SHARE = 0.25
 class ImageStore:
     """Decodes each sample once, to H×W×4 uint8 (RGB and mask) in a nameless file in `folder`."""
 
-    def __init__(
-        self, samples: Sequence[Sample], size: Size, device: torch.device, folder: Path | None
-    ) -> None:
-        self._device = device
-        digest = hashlib.sha256()
-        with tempfile.TemporaryFile(dir=folder) as file:
-            decoded = read_ahead(partial(_decode, size=size), samples)
-            for pixels, own_digest in track(decoded, "Reading images", len(samples)):
-                file.write(pixels)
+    def __init__(self, samples: Sequence[Sample], size: Size, team: Team, folder: Path) -> None:
+        self._device = device = team.device
+        digest, any_polyp = hashlib.sha256(), False
+        decoded = read_ahead(partial(_decode, size=size), samples)
+        if team.leads:
+            decoded = track(decoded, "Reading images", len(samples))
+        with tempfile.TemporaryFile(dir=folder if team.leads else None) as file:
+            for pixels, own_digest in decoded:
+                file.write(pixels.data)
                 digest.update(own_digest)
+                any_polyp = any_polyp or pixels[..., 3].max() > 127
             file.flush()
-            mapped = np.memmap(
-                file, np.uint8, "r+", shape=(len(samples), size.height, size.width, 4)
-            )
+            shape = len(samples), size.height, size.width, 4
+            mapped = np.memmap(file, np.uint8, "r+", shape=shape)
+        if not any_polyp:
+            raise InputError(f"No mask shows a polyp at {size}, so there is nothing to learn.")
         self.sha256 = digest.hexdigest()
         self._pixels = torch.from_numpy(mapped)
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
@@ -56,8 +60,8 @@ class ImageStore:
             yield pixels
 
 
-def _decode(sample: Sample, size: Size) -> tuple[bytes, bytes]:
-    """The stored bytes, and their hash. Resized as at inference: bilinear, no antialiasing."""
+def _decode(sample: Sample, size: Size) -> tuple[np.ndarray, bytes]:
+    """The stored pixels, and their hash. Resized as at inference: bilinear, no antialiasing."""
     planes = np.dstack([read_image(sample.image), read_mask(sample.mask).astype(np.uint8) * 255])
-    pixels = cv2.resize(planes, (size.width, size.height)).tobytes()
-    return pixels, hashlib.sha256(pixels).digest()
+    pixels = cv2.resize(planes, (size.width, size.height))
+    return pixels, hashlib.sha256(pixels.data).digest()

@@ -57,6 +57,8 @@ class RunFolder:
                 f"{self.path} holds files that are not a run's ({name_some(names)}). "
                 "Choose another --out."
             )
+        if names:
+            self._read_settings()  # it may be another tool's run.json
         try:
             lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
         except filelock.Timeout:
@@ -77,10 +79,16 @@ class RunFolder:
         """None unless the folder holds work: a run that failed at once is simply replaced."""
         if not (self.model.exists() or (self.path / STATE).exists()):
             return None
+        return self._read_settings()
+
+    def _read_settings(self) -> Settings:
         try:
             return msgspec.json.decode((self.path / SETTINGS).read_bytes(), type=Settings)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise InputError(f"{self.path / SETTINGS} is damaged ({error}).") from None
+            raise InputError(
+                f"{self.path / SETTINGS} is damaged, or not from ctrt-train ({error}). "
+                "Choose another --out."
+            ) from None
 
     def begin(self, settings: Settings) -> None:
         write_json(self.path / SETTINGS, settings)

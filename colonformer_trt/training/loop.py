@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -23,6 +24,7 @@ from colonformer_trt.training.processes import Team
 from colonformer_trt.training.recipe import Recipe
 from colonformer_trt.training.step import TrainingStep
 
+LONGEST_AVERAGE = 0.1  # as a share of the run
 MOST_VALIDATIONS = 20
 STATISTICS_IMAGES = 1024
 
@@ -41,7 +43,10 @@ class Loop:
         self._info, self._recipe, self._store, self._team = info, recipe, store, team
         self._training, self._validation = split(len(store), recipe)
         self.batches = len(self._training) // (recipe.batch * team.size)  # in each epoch
-        self.step = TrainingStep(network, info, recipe, team.device)
+        # In a short run, the recipe's average would reach back to barely trained weights.
+        slowest = max(0, 1 - 1 / (LONGEST_AVERAGE * recipe.epochs * self.batches))
+        capped = replace(recipe, averaging=min(recipe.averaging, slowest))
+        self.step = TrainingStep(network, info, capped, team.device)
         if team.size > 1:
             self.step.forward = DistributedDataParallel(self.step.network)
         self._take_step = fastest(self.step)

@@ -89,12 +89,9 @@ class Recipe(Record, frozen=True):
         return convert(values, Recipe, "Bad option")
 
     def with_model(self, variant: str | None, encoder: str | None) -> "Recipe":
-        model = self.model or Architecture()
-        if variant is not None:
-            model = replace(model, variant=choose("variant", variant, Variant))
-        if encoder is not None:
-            model = replace(model, encoder=choose("encoder", encoder, EncoderKind))
-        return self.changed(model=model) if variant or encoder else self
+        if variant is None and encoder is None:
+            return self
+        return replace(self, model=changed_model(self.model or Architecture(), variant, encoder))
 
     def with_start(
         self, encoder_weights: str | None, checkpoint: Path | None, scratch: bool
@@ -120,6 +117,14 @@ class Recipe(Record, frozen=True):
         final = min(self.final_learning_rate, self.learning_rate)
         remaining = (1 + math.cos(math.pi * (batch - warmup) / max(batches - warmup - 1, 1))) / 2
         return final + (self.learning_rate - final) * remaining
+
+
+def changed_model(model: Architecture, variant: str | None, encoder: str | None) -> Architecture:
+    if variant is not None:
+        model = replace(model, variant=choose("variant", variant, Variant))
+    if encoder is not None:
+        model = replace(model, encoder=choose("encoder", encoder, EncoderKind))
+    return model
 
 
 def _scaled(size: Size, scale: float) -> Size:

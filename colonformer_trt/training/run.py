@@ -1,5 +1,6 @@
 """`train`: one run, from a data set to a checkpoint."""
 
+import re
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -10,7 +11,7 @@ import torch
 from msgspec.structs import replace
 
 from colonformer_trt.core.environment import cpu_name, versions
-from colonformer_trt.core.errors import CheckFailed, InputError
+from colonformer_trt.core.errors import CheckFailed, InputError, name_some
 from colonformer_trt.core.frames import Size
 from colonformer_trt.core.options import read_toml
 from colonformer_trt.core.progress import note, progress
@@ -27,6 +28,7 @@ from colonformer_trt.training.recipe import Recipe
 from colonformer_trt.training.start import architecture_of, starting_point
 
 SAVING_SHARE = 0.02  # of the run's time, at most
+HELD_OUT_NAME = re.compile(r"(?<![a-z])(test|val(?![a-z])|valid|valdata|valset)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -70,10 +72,10 @@ def train(
     """
     if not isinstance(recipe, Recipe):
         recipe = read_toml(recipe, Recipe) if recipe else Recipe()
-    sets = find_datasets(data) if isinstance(data, Path | str) else data
+    sets = _training_sets(data) if isinstance(data, Path | str) else data
     folder = RunFolder(Path(out or f"runs/{architecture_of(recipe)}"))
     with join_team(device) as team:
-        _check_enough(sum(len(each.samples) for each in sets), recipe, team)
+        check_enough_images(sets, recipe, team)
         with folder.claim(resume) if team.leads else nullcontext():
             try:
                 return _train(sets, recipe, folder, team)
@@ -81,7 +83,19 @@ def train(
                 raise InputError("The GPU ran out of memory. Use a smaller --batch.") from None
 
 
-def _check_enough(count: int, recipe: Recipe, team: Team) -> None:
+def _training_sets(folder: Path | str) -> list[DataSet]:
+    sets = find_datasets(folder)
+    held_out = [each.name for each in sets if HELD_OUT_NAME.search(each.name)]
+    if held_out and len(sets) > 1:
+        raise InputError(
+            f"{folder} also holds {name_some(held_out)}, which would be trained on. "
+            "Give --data the training folder alone."
+        )
+    return sets
+
+
+def check_enough_images(sets: Sequence[DataSet], recipe: Recipe, team: Team) -> None:
+    count = sum(len(each.samples) for each in sets)
     images, batch = len(split(count, recipe)[0]), recipe.batch * team.size
     if images < batch:
         raise InputError(
@@ -100,7 +114,7 @@ def _train(sets: Sequence[DataSet], recipe: Recipe, folder: RunFolder, team: Tea
     else:
         network, info = starting_point(recipe)
     samples = [sample for each in sets for sample in each.samples]
-    store = ImageStore(samples, info.size, team.device, folder.path if team.leads else None)
+    store = ImageStore(samples, info.size, team, folder.path)
     if len(set(team.gather(store.sha256))) > 1:
         raise InputError("The processes read different images. Give each machine the same data.")
     if earlier and earlier.data_sha256 != store.sha256:
@@ -160,7 +174,8 @@ def _lead(run: Run, history: list[Epoch], loop: Loop, folder: RunFolder) -> None
     recipe, info = run.settings.recipe, run.settings.weights
     resumed = f", resuming after epoch {len(history)}" if history else ""
     precision = "mixed BF16" if loop.step.bf16 else "FP32"
-    note(f"{info.architecture} on {run.settings.hardware}, in {precision}{resumed}")
+    images = f"{run.settings.training_images} images"
+    note(f"{info.architecture}, {images}, {precision} on {run.settings.hardware}{resumed}")
     next_save = 0.0
     with progress("Training", (recipe.epochs - len(history)) * loop.batches) as advance:
         while len(history) < recipe.epochs:

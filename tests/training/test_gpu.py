@@ -82,7 +82,7 @@ def test_a_step_computes_in_bf16_and_keeps_fp32_weights():
 @pytest.mark.parametrize("resident", [True, False])
 def test_a_mixed_precision_run_learns(tmp_path, monkeypatch, resident):
     monkeypatch.setattr(batches, "GPU_MEMORY_SHARE", 0.25 * resident)
-    recipe = BUSY.changed(epochs=40, batch=8, size=96, learning_rate=5e-3, store_fp16=True)
+    recipe = BUSY.changed(epochs=40, batch=8, size=128, learning_rate=5e-3, store_fp16=True)
     recipe = recipe.changed(early=(), mean=(0.6, 0.3, 0.3), std=(0.2, 0.2, 0.2))
     run = train(write_set(tmp_path / "data", 120), recipe, tmp_path / "run", device="cuda")
     assert run.history[-1].validation_dice > 0.9

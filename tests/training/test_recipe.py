@@ -1,0 +1,73 @@
+import pytest
+
+from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.frames import Size
+from colonformer_trt.core.options import read_toml
+from colonformer_trt.training.recipe import Augmentation, Recipe
+from colonformer_trt.training.run import train
+from tests.support import ROOT
+
+BASE = Size(352, 352)
+RECIPES = sorted((ROOT / "train").glob("*.toml"))
+
+
+def test_the_default_is_the_papers():
+    recipe = read_toml(ROOT / "train" / "paper.toml", Recipe)
+    assert recipe == Recipe()
+    assert (recipe.epochs, recipe.batch, recipe.clip_value, recipe.augmentation) == (
+        20,
+        8,
+        0.5,
+        None,
+    )
+    assert [size.width for size in recipe.sizes(BASE, 0)] == [256, 352, 448]
+    rates = [recipe.learning_rate_at(batch, 20 * 181) for batch in range(20 * 181)]
+    assert rates[:181] == pytest.approx([1e-4 * (i + 1) / 181 for i in range(181)])
+    assert rates[181 + 1719] == pytest.approx((1e-4 + 1e-7) / 2)
+    assert rates[-1] == pytest.approx(1e-7)
+
+
+@pytest.mark.parametrize("epochs", [1, 10, 777])
+def test_early_sizes_stretch_with_the_run_and_never_reach_its_end(epochs):
+    recipe = read_toml(ROOT / "train" / "demo.toml", Recipe).changed(epochs=epochs)
+    sides = [recipe.sizes(BASE, epoch)[0].width for epoch in range(epochs)]
+    assert sides == sorted(sides) and sides[-1] == 352
+    assert sides.count(192) == int(recipe.early[0].until * epochs)
+
+
+@pytest.mark.parametrize("path", RECIPES, ids=lambda path: path.stem)
+def test_every_recipe_loads(path):
+    assert read_toml(path, Recipe).changed(epochs=2).epochs == 2
+
+
+def test_the_demonstration_model_fits_its_limit(polyp_folder, tmp_path):
+    recipe = read_toml(ROOT / "train" / "demo.toml", Recipe).changed(epochs=1, batch=8, size=32)
+    run = train(polyp_folder, recipe, tmp_path)
+    assert run.checkpoint.stat().st_size <= 12_000_000
+    assert run.settings.weights.licence == recipe.licence
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("epocs = 3", "unknown field `epocs`"),
+        ("batch = 1", "batch"),
+        ("size = 350", "multiple of 32"),
+        ("learning_rate = nan", "learning_rate"),
+        ("validation = 10", "validation"),
+        ("scales = []", "scales"),
+        ("start = 'scratch'\nweights = 'a.pth'", "takes no weights"),
+        ("early = [{until = 0.6, scale = 0.5}, {until = 0.3, scale = 0.7}]", "order"),
+        ("[augmentation]\nbrightness = 0.2", "brightness"),
+    ],
+)
+def test_a_bad_recipe_names_the_key(tmp_path, text, message):
+    (tmp_path / "recipe.toml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_toml(tmp_path / "recipe.toml", Recipe)
+
+
+def test_the_docs_list_every_key():
+    page = (ROOT / "docs" / "training.md").read_text(encoding="utf-8")
+    keys = (*Recipe.__struct_fields__, *Augmentation.__struct_fields__)
+    assert [key for key in keys if f"`{key}`" not in page] == []
