@@ -1,0 +1,61 @@
+"""What the gate allows. docs/verify.md gives the reasons."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+from msgspec import Meta
+from msgspec.structs import asdict
+
+from colonformer_trt.core.manifest import Precision
+from colonformer_trt.core.options import Record
+
+_Share = Annotated[float, Meta(ge=0, le=1)]
+_Count = Annotated[int, Meta(ge=0)]
+
+# Agreement must reach its limit. Every other measure must stay within its own.
+AT_LEAST = ("mean_agreement", "worst_agreement")
+
+_DEFAULTS: dict[str, tuple[float, float, float]] = {  # FP32, FP16, INT8
+    "mean_agreement": (0.999, 0.995, 0.98),
+    "worst_agreement": (0.99, 0.95, 0.75),
+    "lesions_lost": (0, 0, 0),
+    "lesions_added": (0, 0, 0),
+    "dice_loss": (0.0002, 0.001, 0.003),
+    "small_dice_loss": (0.0005, 0.002, 0.01),
+    "speck_margin": (0.02, 0.2, 1.0),
+}
+
+
+class GateLimits(Record, frozen=True):
+    """A profile's `[gate]` table. A key that is left out keeps its precision's default."""
+
+    mean_agreement: _Share | None = None
+    worst_agreement: _Share | None = None
+    lesions_lost: _Count | None = None
+    lesions_added: _Count | None = None
+    dice_loss: _Share | None = None
+    small_dice_loss: _Share | None = None
+    speck_margin: Annotated[float, Meta(ge=0, le=10)] | None = None
+
+    @property
+    def given(self) -> dict[str, float]:
+        return {name: float(limit) for name, limit in asdict(self).items() if limit is not None}
+
+
+def default_limits(precision: Precision) -> dict[str, float]:
+    column = ("fp32", "fp16", "int8").index(precision)
+    return {name: float(limits[column]) for name, limits in _DEFAULTS.items()}
+
+
+def within(name: str, value: float, limit: float) -> bool:
+    """NaN is never within a limit."""
+    return value >= limit if name in AT_LEAST else value <= limit
+
+
+def breaches(measured: Mapping[str, float], limits: Mapping[str, float]) -> list[str]:
+    """The names of the measures that are past their limits."""
+    return [
+        name
+        for name, limit in limits.items()
+        if name in measured and not within(name, measured[name], limit)
+    ]
