@@ -1,0 +1,93 @@
+// A C++17 owner for a model. colonformer.h has the rules; here, failures are exceptions.
+//
+//   colonformer::Segmenter segmenter("bundles/L-fp16-1920x1080-uyvy");
+//   auto [score, area] = segmenter.segment(frame, mask);
+#ifndef COLONFORMER_COLONFORMER_HPP
+#define COLONFORMER_COLONFORMER_HPP
+
+#include <colonformer/colonformer.h>
+
+#include <filesystem>
+#include <memory>
+#include <stdexcept>
+
+namespace colonformer {
+
+using Contract = colonformer_contract;
+using Frame = colonformer_frame;
+using Mask = colonformer_mask;
+using Result = colonformer_result;
+
+class Error : public std::runtime_error {
+ public:
+  Error(colonformer_status status, const char* message) : runtime_error(message), status_(status) {}
+  colonformer_status status() const noexcept { return status_; }
+
+ private:
+  colonformer_status status_;
+};
+
+class Segmenter {
+ public:
+  explicit Segmenter(const std::filesystem::path& bundle,
+                     colonformer_backend backend = COLONFORMER_BACKEND_AUTO) {
+    colonformer_model* model = nullptr;
+    check(colonformer_open(bundle.c_str(), backend, &model));
+    model_.reset(model);
+  }
+
+  const Contract& contract() const {
+    const Contract* found = nullptr;
+    check(colonformer_get_contract(get(), &found));
+    return *found;
+  }
+
+  Result segment(const Frame& frame) {
+    segment(&frame, nullptr, 1);
+    return result();
+  }
+
+  Result segment(const Frame& frame, const Mask& mask) {
+    segment(&frame, &mask, 1);
+    return result();
+  }
+
+  void segment(const Frame* frames, const Mask* masks, size_t count) {
+    check(colonformer_segment(get(), frames, masks, count));
+  }
+
+  void enqueue(const Frame& frame, const Mask& mask, void* stream) {
+    enqueue(&frame, &mask, 1, stream);
+  }
+
+  void enqueue(const Frame* frames, const Mask* masks, size_t count, void* stream) {
+    check(colonformer_enqueue(get(), frames, masks, count, stream));
+  }
+
+  Result result(size_t index = 0) {
+    Result found{};
+    check(colonformer_read_result(get(), index, &found));
+    return found;
+  }
+
+  void read_logits(float* logits, size_t count, size_t index = 0) {
+    check(colonformer_read_logits(get(), index, logits, count));
+  }
+
+  colonformer_model* get() const noexcept { return model_.get(); }
+
+ private:
+  struct Close {
+    void operator()(colonformer_model* model) const noexcept { colonformer_close(model); }
+  };
+
+  static void check(colonformer_status status) {
+    if (status != COLONFORMER_OK) throw Error(status, colonformer_last_error());
+  }
+
+  std::unique_ptr<colonformer_model, Close> model_;
+};
+
+}  // namespace colonformer
+
+#endif

@@ -1,0 +1,127 @@
+// The C boundary: null checks, the threading rule, and exceptions turned into statuses.
+#include <colonformer/colonformer.h>
+#include <cxxabi.h>
+
+#include <atomic>
+#include <cstdio>
+#include <limits>
+
+#include "messages.hpp"
+#include "model.hpp"
+
+struct colonformer_model : ctrt::Model {
+  using Model::Model;
+  std::atomic<bool> busy{false};
+};
+
+namespace {
+
+thread_local char last_error[2048];
+
+colonformer_status remember(colonformer_status status, const char* message) {
+  std::snprintf(last_error, sizeof last_error, "%s", message);
+  return status;
+}
+
+template <typename Work>
+colonformer_status guarded(const Work& work) {
+  try {
+    work();
+    return COLONFORMER_OK;
+  } catch (const ctrt::Failure& failure) {
+    return remember(failure.status, failure.what());
+  } catch (const std::bad_alloc&) {
+    return remember(COLONFORMER_ERROR_RUNTIME, "The host is out of memory.");
+  } catch (const std::exception& error) {
+    return remember(COLONFORMER_ERROR_RUNTIME, error.what());
+  } catch (const abi::__forced_unwind&) {
+    throw;  // pthread_cancel: glibc aborts the process if this is stopped
+  } catch (...) {
+    return remember(COLONFORMER_ERROR_RUNTIME, "The backend threw an unknown exception.");
+  }
+}
+
+void require(const void* pointer, const char* name) {
+  if (!pointer) ctrt::fail(COLONFORMER_ERROR_ARGUMENT, "`", name, "` is a null pointer.");
+}
+
+// Sole use of a model for the length of one call.
+class Turn {
+ public:
+  explicit Turn(colonformer_model* model) : model_(model) {
+    require(model, "model");
+    if (model->busy.exchange(true)) {
+      ctrt::fail(COLONFORMER_ERROR_ARGUMENT,
+                 "Another thread is using this model. Take turns, or open one for each thread.");
+    }
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() { model_->busy = false; }
+
+  ctrt::Model* operator->() const { return model_; }
+
+ private:
+  colonformer_model* model_;
+};
+
+}  // namespace
+
+colonformer_status colonformer_open(const char* folder, colonformer_backend backend,
+                                    colonformer_model** model) {
+  return guarded([&] {
+    require(model, "model");
+    *model = nullptr;
+    require(folder, "folder");
+    *model = new colonformer_model(ctrt::Bundle::open(folder), backend);
+  });
+}
+
+void colonformer_close(colonformer_model* model) { delete model; }
+
+colonformer_status colonformer_get_contract(const colonformer_model* model,
+                                            const colonformer_contract** contract) {
+  return guarded([&] {
+    require(contract, "contract");
+    *contract = nullptr;
+    require(model, "model");
+    *contract = &model->contract();
+  });
+}
+
+colonformer_status colonformer_segment(colonformer_model* model, const colonformer_frame* frames,
+                                       const colonformer_mask* masks, size_t count) {
+  return guarded([&] { Turn(model)->segment(frames, masks, count); });
+}
+
+colonformer_status colonformer_enqueue(colonformer_model* model, const colonformer_frame* frames,
+                                       const colonformer_mask* masks, size_t count, void* stream) {
+  return guarded([&] { Turn(model)->enqueue(frames, masks, count, stream); });
+}
+
+colonformer_status colonformer_read_result(colonformer_model* model, size_t index,
+                                           colonformer_result* result) {
+  return guarded([&] {
+    require(result, "result");
+    *result = {std::numeric_limits<float>::quiet_NaN(), -1};  // a failure is not "no polyp"
+    *result = Turn(model)->result(index);
+  });
+}
+
+colonformer_status colonformer_read_logits(colonformer_model* model, size_t index, float* logits,
+                                           size_t count) {
+  return guarded([&] {
+    require(logits, "logits");
+    Turn(model)->read_logits(index, logits, count);
+  });
+}
+
+const char* colonformer_last_error(void) { return last_error; }
+
+void colonformer_set_log_callback(colonformer_log_callback callback, void* user) {
+  ctrt::set_log_callback(callback, user);
+}
+
+int colonformer_has_backend(colonformer_backend backend) { return ctrt::has_backend(backend); }
+
+const char* colonformer_version(void) { return COLONFORMER_VERSION; }

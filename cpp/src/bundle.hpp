@@ -1,0 +1,57 @@
+// A bundle on disk, as colonformer_trt/core/bundle.py writes it.
+#pragma once
+
+#include <colonformer/colonformer.h>
+
+#include <array>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace ctrt {
+
+inline constexpr const char* kGraph = "model.onnx";
+inline constexpr const char* kEngine = "engine.plan";
+inline constexpr const char* kKnownFrame = "known_frame.bin";
+inline constexpr const char* kKnownLogits = "known_logits.bin";
+inline constexpr const char* kExportAgain =
+    "Copy the bundle again, or make it again with ctrt-export.";
+
+enum class Dtype { uint8, int32, float32 };
+
+struct Tensor {
+  std::string name;
+  Dtype dtype;
+  std::vector<int64_t> shape;
+
+  size_t count() const;
+  size_t bytes() const { return count() * (dtype == Dtype::uint8 ? 1 : 4); }
+};
+
+// The graph's input, then its outputs.
+enum TensorIndex : size_t { kFrame, kMask, kLogits, kScore, kArea, kTensorCount };
+
+struct EngineInfo {
+  std::string library;  // "tensorrt" or "tensorrt_rtx"
+  std::string version;
+  std::vector<int> targets;  // compute capabilities, 86 for 8.6
+};
+
+struct Bundle {
+  // Checks every file against the manifest.
+  static Bundle open(const std::filesystem::path& folder);
+
+  std::string read(const char* name) const;
+  std::string build_command() const;
+
+  std::filesystem::path folder;
+  colonformer_contract contract{};  // without its backend and description
+  std::array<Tensor, kTensorCount> tensors{};
+  double known_answer_tolerance = 0;
+  std::optional<EngineInfo> engine;
+};
+
+const char* pixel_format_name(colonformer_pixel_format format);
+
+}  // namespace ctrt

@@ -1,0 +1,52 @@
+#include "onnx_session.hpp"
+
+#include <cstring>
+
+#include "messages.hpp"
+
+namespace ctrt {
+namespace {
+
+void forward_log(void*, OrtLoggingLevel, const char*, const char*, const char*,
+                 const char* message) {
+  log(COLONFORMER_LOG_ERROR, message);
+}
+
+// The same as colonformer_trt/graph/session.py.
+Ort::SessionOptions session_options() {
+  Ort::SessionOptions options;
+  options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_ERROR);
+  Ort::ThrowOnError(Ort::GetApi().SetUserLoggingFunction(options, forward_log, nullptr));
+  // Fused INT8 kernels saturate on AVX2; without them, Q/DQ rounds as TensorRT does.
+  options.AddConfigEntry("session.disable_quant_qdq", "1");
+  // Between runs the cores are needed for decoding and drawing.
+  options.AddConfigEntry("session.force_spinning_stop", "1");
+  return options;
+}
+
+ONNXTensorElementDataType onnx_type(Dtype dtype) {
+  if (dtype == Dtype::uint8) return ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8;
+  if (dtype == Dtype::int32) return ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32;
+  return ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
+}
+
+}  // namespace
+
+OnnxSession::OnnxSession(const Bundle& bundle)
+    : tensors_(bundle.tensors),
+      session_(environment_, (bundle.folder / kGraph).c_str(), session_options()) {
+  Ort::AllocatorWithDefaultOptions allocator;
+  for (const Tensor& tensor : tensors_) {
+    names_.push_back(tensor.name.c_str());
+    values_.push_back(Ort::Value::CreateTensor(allocator, tensor.shape.data(), tensor.shape.size(),
+                                               onnx_type(tensor.dtype)));
+    std::memset(values_.back().GetTensorMutableRawData(), 0, tensor.bytes());
+  }
+}
+
+void OnnxSession::run() {
+  session_.Run(run_options_, &names_[kFrame], &values_[kFrame], 1, &names_[kMask], &values_[kMask],
+               kTensorCount - kMask);
+}
+
+}  // namespace ctrt

@@ -1,0 +1,195 @@
+// A bundle's engine, captured in a CUDA graph, and the copies around it.
+#include "backend.hpp"
+#include "cuda_driver.hpp"
+#include "messages.hpp"
+#include "tensorrt_engine.hpp"
+
+namespace ctrt {
+namespace {
+
+constexpr size_t kAlignment = 256;  // of every address that TensorRT is given
+
+enum class Memory { host, gpu };
+
+// The first row of a copy's source or target.
+struct Place {
+  CUdeviceptr address;
+  size_t stride;
+  Memory memory;
+
+  void* pointer() const { return reinterpret_cast<void*>(address); }
+  CUmemorytype type() const {
+    return memory == Memory::host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_UNIFIED;
+  }
+};
+
+class TensorRTBackend final : public Backend {
+ public:
+  TensorRTBackend(const Bundle& bundle, std::string description)
+      : description_(std::move(description)) {
+    const CudaContext::Entered entered(context_);
+    cu_.check(cu_.cuCtxGetDevice(&device_));
+    cu_.check(cu_.cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING));
+    context_.own(stream_, cu_.cuStreamDestroy);
+    cu_.check(cu_.cuEventCreate(&done_, CU_EVENT_DISABLE_TIMING));
+    context_.own(done_, cu_.cuEventDestroy);
+    allocate(bundle);
+    auto* engine = new Engine(bundle);
+    context_.own(engine, std::default_delete<Engine>());
+    for (size_t tensor = 0; tensor < kTensorCount; ++tensor) {
+      engine->bind(bundle.tensors[tensor], reinterpret_cast<void*>(buffer_ + offsets_[tensor]));
+    }
+    capture(*engine);
+    context_.own(done_, cu_.cuEventSynchronize);  // closing waits for the last job first
+  }
+
+  std::string description() const override { return description_; }
+
+  void submit(const Job& job) override { queue(job, Memory::host, stream_); }
+
+  void enqueue(const Job& job, void* stream) override {
+    queue(job, Memory::gpu, static_cast<CUstream>(stream));
+  }
+
+  Outputs wait() override {
+    if (running_) {
+      const CudaContext::Entered entered(context_);
+      cu_.check(cu_.cuEventSynchronize(done_));
+      running_ = false;
+    }
+    return {on_host<float>(kLogits), on_host<float>(kScore), on_host<int32_t>(kArea)};
+  }
+
+ private:
+  // All tensors share one buffer. The small outputs come last, so that one copy fetches them.
+  void allocate(const Bundle& bundle) {
+    for (size_t tensor = 0; tensor < kTensorCount; ++tensor) {
+      const size_t blocks = (bundle.tensors[tensor].bytes() + kAlignment - 1) / kAlignment;
+      offsets_[tensor + 1] = offsets_[tensor] + blocks * kAlignment;
+    }
+    cu_.check(cu_.cuMemAlloc(&buffer_, offsets_.back()));
+    context_.own(buffer_, cu_.cuMemFree);
+    cu_.check(cu_.cuMemsetD8Async(buffer_, 0, offsets_.back(), stream_));
+    cu_.check(cu_.cuMemAllocHost(&pinned_, small_bytes()));
+    context_.own(pinned_, cu_.cuMemFreeHost);
+  }
+
+  size_t small_bytes() const { return offsets_.back() - offsets_[kLogits]; }
+
+  template <typename Element>
+  const Element* on_host(TensorIndex tensor) const {
+    const size_t offset = offsets_[tensor] - offsets_[kLogits];
+    return static_cast<const Element*>(pinned_) + offset / sizeof(Element);
+  }
+
+  void capture(Engine& engine) {
+    // The first launch sets things up in ways that cannot be captured.
+    engine.enqueue(stream_);
+    cu_.check(cu_.cuStreamSynchronize(stream_));
+    CUgraph graph{};
+    cu_.check(cu_.cuStreamBeginCapture(stream_, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    try {
+      engine.enqueue(stream_);
+    } catch (...) {
+      if (cu_.cuStreamEndCapture(stream_, &graph) == CUDA_SUCCESS) cu_.cuGraphDestroy(graph);
+      throw;
+    }
+    cu_.check(cu_.cuStreamEndCapture(stream_, &graph));
+    context_.own(graph, cu_.cuGraphDestroy);
+    cu_.check(cu_.cuGraphInstantiateWithFlags(&graph_, graph, 0));
+    context_.own(graph_, cu_.cuGraphExecDestroy);
+  }
+
+  void queue(const Job& job, Memory memory, CUstream stream) {
+    const CudaContext::Entered entered(context_);
+    for (const auto& rows : job.planes) check_pointer(rows.data, memory, "A frame");
+    for (const auto& rows : job.masks) check_pointer(rows.data, memory, "A mask");
+    try {
+      for (const auto& rows : job.planes) {
+        copy(callers(rows, memory), packed(rows, kFrame), rows.row_bytes, rows.count, stream);
+      }
+      cu_.check(cu_.cuGraphLaunch(graph_, stream));
+      cu_.check(cu_.cuMemcpyDtoHAsync(pinned_, buffer_ + offsets_[kLogits], small_bytes(), stream));
+      for (const auto& rows : job.masks) {
+        copy(packed(rows, kMask), callers(rows, memory), rows.row_bytes, rows.count, stream);
+      }
+      cu_.check(cu_.cuEventRecord(done_, stream));
+    } catch (...) {
+      cu_.cuStreamSynchronize(stream);  // after a failure the caller may free its memory
+      throw;
+    }
+    running_ = true;
+  }
+
+  void check_pointer(const void* pointer, Memory memory, const char* what) const {
+    unsigned type = 0;  // stays 0 for memory that CUDA does not know
+    int device = -1;
+    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    void* values[] = {&type, &device};
+    const auto address = reinterpret_cast<CUdeviceptr>(pointer);
+    cu_.check(cu_.cuPointerGetAttributes(2, attributes, values, address));
+    if (memory == Memory::host && type == CU_MEMORYTYPE_DEVICE) {
+      fail(COLONFORMER_ERROR_ARGUMENT, what, " is in GPU memory. Use colonformer_enqueue.");
+    }
+    if (memory == Memory::gpu && (type == 0 || device != device_)) {
+      fail(COLONFORMER_ERROR_ARGUMENT, what, " is not in the memory of this model's GPU: it runs ",
+           description_, ". For host memory, use colonformer_segment.");
+    }
+  }
+
+  template <typename Byte>
+  static Place callers(const Rows<Byte>& rows, Memory memory) {
+    return {reinterpret_cast<CUdeviceptr>(rows.data), rows.stride, memory};
+  }
+
+  template <typename Byte>
+  Place packed(const Rows<Byte>& rows, TensorIndex tensor) const {
+    return {buffer_ + offsets_[tensor] + rows.offset, rows.row_bytes, Memory::gpu};
+  }
+
+  // Host memory is not staged here. The driver does that for pageable memory, and reaches
+  // page-locked memory directly.
+  void copy(const Place& from, const Place& to, size_t row_bytes, size_t rows,
+            CUstream stream) const {
+    if (from.stride == to.stride) {
+      cu_.check(cu_.cuMemcpyAsync(to.address, from.address, rows * row_bytes, stream));
+      return;
+    }
+    CUDA_MEMCPY2D strided{};
+    strided.srcMemoryType = from.type();
+    strided.srcHost = from.pointer();
+    strided.srcDevice = from.address;
+    strided.srcPitch = from.stride;
+    strided.dstMemoryType = to.type();
+    strided.dstHost = to.pointer();
+    strided.dstDevice = to.address;
+    strided.dstPitch = to.stride;
+    strided.WidthInBytes = row_bytes;
+    strided.Height = rows;
+    cu_.check(cu_.cuMemcpy2DAsync(&strided, stream));
+  }
+
+  const Driver& cu_ = *driver();
+  std::string description_;
+  CudaContext context_;
+  CUdevice device_{};
+  CUstream stream_{};
+  CUevent done_{};
+  CUgraphExec graph_{};
+  CUdeviceptr buffer_{};
+  void* pinned_ = nullptr;
+  std::array<size_t, kTensorCount + 1> offsets_{};
+  bool running_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open_tensorrt(const Bundle& bundle) {
+  const EngineLibrary library = loaded_library();
+  const std::optional<Gpu> gpu = current_gpu();
+  check_engine_fits(bundle, gpu, library);
+  return std::make_unique<TensorRTBackend>(bundle, library.str() + " on " + gpu->str());
+}
+
+}  // namespace ctrt
