@@ -4,6 +4,8 @@ agreement = Agreement(contract, limits["speck_margin"])
 for expected, found in logit_pairs:
     agreement.add(expected, found)
 breaches(agreement.measured, limits)
+
+Frames with no lesion agree perfectly, so check `lesion_frames` before trusting a pass.
 """
 
 from typing import NamedTuple
@@ -12,6 +14,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.frames import Size
 from colonformer_trt.core.manifest import Contract
 from colonformer_trt.data.pixels import resize
@@ -55,6 +58,8 @@ class Agreement:
 
     def add(self, expected: NDArray[np.float32], found: NDArray[np.float32]) -> FrameAgreement:
         """Take one frame's logits (h×w or 1×h×w): the reference's, then the candidate's."""
+        if not np.isfinite(expected).all():
+            raise InputError("The reference gives NaN or infinite logits, so it can judge nothing.")
         reference = self._above_threshold(expected)
         self.frames += 1
         self.lesion_frames += bool(reference.max() > self._margin)

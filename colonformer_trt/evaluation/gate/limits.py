@@ -12,8 +12,8 @@ from colonformer_trt.core.options import Record
 _Share = Annotated[float, Meta(ge=0, le=1)]
 _Count = Annotated[int, Meta(ge=0)]
 
-# Agreement must reach its limit. Every other measure must stay within its own.
-AT_LEAST = ("mean_agreement", "worst_agreement")
+# These must reach their limits. Every other measure must stay within its own.
+AT_LEAST = ("mean_agreement", "worst_agreement", "lesion_frames")
 
 _DEFAULTS: dict[str, tuple[float, float, float]] = {  # FP32, FP16, INT8
     "mean_agreement": (0.999, 0.995, 0.98),
@@ -23,6 +23,10 @@ _DEFAULTS: dict[str, tuple[float, float, float]] = {  # FP32, FP16, INT8
     "dice_loss": (0.0002, 0.001, 0.003),
     "small_dice_loss": (0.0005, 0.002, 0.01),
     "speck_margin": (0.02, 0.2, 1.0),
+    "lesion_frames": (1, 1, 1),
+    # No profile can change these.
+    "non_finite_frames": (0, 0, 0),
+    "stray_pixels": (0, 0, 0),
 }
 
 
@@ -36,6 +40,7 @@ class GateLimits(Record, frozen=True):
     dice_loss: _Share | None = None
     small_dice_loss: _Share | None = None
     speck_margin: Annotated[float, Meta(ge=0, le=10)] | None = None
+    lesion_frames: _Count | None = None
 
     @property
     def given(self) -> dict[str, float]:

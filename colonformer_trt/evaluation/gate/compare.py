@@ -1,0 +1,178 @@
+"""Running a bundle and its reference on the same frames."""
+
+from bisect import insort
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colonformer_trt.core.bundle import ENGINE, GRAPH, Bundle
+from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.frames import Size
+from colonformer_trt.core.manifest import Check, Contract
+from colonformer_trt.core.progress import track
+from colonformer_trt.data.pixels import batched, encode_frame, resize
+from colonformer_trt.evaluation.gate.agreement import Agreement, FrameAgreement
+from colonformer_trt.evaluation.gate.dice import DiceChanges
+from colonformer_trt.evaluation.gate.frames import GateData, Picture
+from colonformer_trt.evaluation.gate.limits import breaches, default_limits
+from colonformer_trt.evaluation.gate.models import Reference, runs_engine, start_bundle
+from colonformer_trt.evaluation.gate.outputs import stray_pixels
+from colonformer_trt.evaluation.gate.results import (
+    GATE,
+    GATE_ON_OTHER_WEIGHTS,
+    Verification,
+    WorstFrame,
+)
+from colonformer_trt.report.drawing import shrink
+from colonformer_trt.report.page import THUMBNAIL_SIDE
+from colonformer_trt.runtime.backend import Backend, known_answer_error
+from colonformer_trt.runtime.fitting import Fitted, fit
+
+WORST_SHOWN = 12
+
+
+class _Pair(NamedTuple):
+    picture: Picture
+    fitted: Fitted
+    expected: NDArray[np.float32]  # the reference's logits, h×w
+    found: NDArray[np.float32]
+    stray: int
+
+
+def run_gate(
+    bundle: Bundle,
+    reference: Reference,
+    data: GateData,
+    *,
+    limits: Mapping[str, float] | None = None,
+    backend: str = "auto",
+) -> Verification:
+    """Compare, and write nothing. The bundle need not be published yet.
+
+    `limits` override those in the manifest, which override the precision's defaults.
+    """
+    manifest, engine = bundle.manifest, runs_engine(bundle, backend)
+    if reference.sha256 == manifest.files[GRAPH] and not engine:
+        raise InputError(
+            "The reference is this same graph and no engine runs here, so the gate could not "
+            "fail. Give the checkpoint, or an FP32 bundle of it."
+        )
+    allowed = default_limits(manifest.precision) | manifest.gate_limits | dict(limits or {})
+    allowed["known_answer_error"] = manifest.known_answer_tolerance
+    tally = _Tally(manifest.contract, allowed["speck_margin"])
+    with closing(start_bundle(bundle, engine=engine)) as running:
+        known_error = known_answer_error(running, bundle)
+        pairs = _pairs(running, reference.backend, data)
+        for pair in track(pairs, f"Comparing on {running.description}", data.expected_frames):
+            tally.add(pair)
+    # JSON has no NaN or infinity, and the manifest must stay readable.
+    worst_float = float(np.finfo(np.float32).max)
+    known_error = known_error if known_error < worst_float else worst_float
+    measured = tally.measured | {"known_answer_error": known_error}
+    own_weights = reference.checkpoint_sha256 == manifest.checkpoint_sha256
+    check = Check(
+        name=GATE if own_weights else GATE_ON_OTHER_WEIGHTS,
+        passed=not breaches(measured, allowed),
+        backend=running.name,
+        hardware=running.hardware,
+        simulated=not engine and manifest.precision != "fp32",
+        data=data.description,
+        frames=tally.agreement.frames,
+        measured={name: float(value) for name, value in measured.items()},
+        limits=allowed,
+        data_sha256=data.sha256(),
+        reference_sha256=reference.sha256,
+        engine_sha256=manifest.files[ENGINE] if engine else None,
+    )
+    return Verification(
+        bundle=bundle,
+        check=check,
+        ran=running.description,
+        reference=reference.name,
+        reference_ran=reference.backend.description,
+        reference_checkpoint_sha256=reference.checkpoint_sha256,
+        dice=tally.dice,
+        worst=tally.worst,
+        caveats=[*_caveats(bundle, reference, check), *data.problems],
+    )
+
+
+class _Tally:
+    def __init__(self, contract: Contract, margin: float) -> None:
+        self.agreement = Agreement(contract, margin)
+        self.dice = DiceChanges()
+        self.worst: list[WorstFrame] = []
+        self._threshold, self._stray = contract.logit_threshold, 0
+
+    def add(self, pair: _Pair) -> None:
+        outcome = self.agreement.add(pair.expected, pair.found)
+        self._stray += pair.stray
+        picture = pair.picture
+        if picture.set_name is not None and picture.truth is not None:
+            self.dice.add(picture.set_name, picture.truth, *self._masks(pair))
+        if len(self.worst) < WORST_SHOWN or outcome.rank < self.worst[-1].outcome.rank:
+            insort(self.worst, self._evidence(pair, outcome), key=lambda one: one.outcome.rank)
+            del self.worst[WORST_SHOWN:]
+
+    @property
+    def measured(self) -> dict[str, float]:
+        others = {"lesion_frames": self.agreement.lesion_frames, "stray_pixels": self._stray}
+        return self.agreement.measured | self.dice.measured | others
+
+    def _masks(self, pair: _Pair) -> NDArray[np.bool_]:
+        """The reference's and the bundle's, 2×H×W in the picture's own pixels."""
+        _, size, view = pair.fitted
+        masks = np.zeros((2, size.height, size.width), np.bool_)
+        for mask, logits in zip(masks, (pair.expected, pair.found), strict=True):
+            mask[view.slices] = resize(logits, Size(view.width, view.height)) >= self._threshold
+        return masks
+
+    def _evidence(self, pair: _Pair, outcome: FrameAgreement) -> WorstFrame:
+        name, rgb, _, truth = pair.picture
+        small, expected, found = (shrink(one, THUMBNAIL_SIDE) for one in (rgb, *self._masks(pair)))
+        truth = None if truth is None else shrink(truth, THUMBNAIL_SIDE)
+        return WorstFrame(name, outcome, pair.fitted.graph_input, small, expected, found, truth)
+
+
+def _pairs(running: Backend, reference: Backend, data: GateData) -> Iterator[_Pair]:
+    """Every slot of a batch gets a different frame, as engines have gone wrong in later slots."""
+    contract = running.contract
+    for pictures in batched(data, contract.batch):
+        batch = [fit(picture.rgb, contract) for picture in pictures]
+        outputs = running.submit([fitted.graph_input for fitted in batch])()
+        for slot, (picture, fitted) in enumerate(zip(pictures, batch, strict=True)):
+            frame = _reference_frame(picture, fitted, contract, reference.contract)
+            expected, found = reference.submit([frame])().logits[0, 0], outputs.logits[slot, 0]
+            stray = stray_pixels(outputs, slot, contract) if np.isfinite(found).all() else 0
+            yield _Pair(picture, fitted, expected, found, stray)
+
+
+def _reference_frame(
+    picture: Picture, fitted: Fitted, contract: Contract, reference: Contract
+) -> NDArray[np.uint8]:
+    """The same bytes if the reference takes them, and otherwise the picture that they show."""
+    if reference.frame == contract.frame:
+        return fitted.graph_input
+    view = contract.frame.view
+    seen = resize(picture.rgb[fitted.view.slices], Size(view.width, view.height))
+    return encode_frame(seen, reference.frame)
+
+
+def _caveats(bundle: Bundle, reference: Reference, check: Check) -> Iterator[str]:
+    if not check.engine_sha256:
+        how = "This is a CPU simulation, not an engine's result." * check.simulated
+        yield f"{how or 'No engine ran.'} Run ctrt-verify again on the device, after ctrt-build."
+    if check.name == GATE_ON_OTHER_WEIGHTS:
+        yield "The reference is not from the checkpoint file that this bundle was exported from."
+    if reference.precision != "fp32":
+        yield f"The reference is itself {reference.precision.upper()}, so its own errors go unseen."
+    if (frame := reference.backend.contract.frame) != bundle.manifest.contract.frame:
+        yield (
+            f"The reference takes {frame} frames, so the conversion counts as disagreement too. "
+            "The checkpoint would take the bundle's own."
+        )
+    if not check.measured["lesion_frames"]:
+        yield "The reference saw no lesion, so nothing shows that the bundle finds one."

@@ -1,0 +1,106 @@
+"""The gate's frames: images with or without masks, and videos. They are streamed."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.files import sha256
+from colonformer_trt.data.datasets import find_datasets, find_images, pair_folders
+from colonformer_trt.data.images import is_image, list_visible, read_image
+from colonformer_trt.data.layouts import find_layouts
+from colonformer_trt.data.masks import read_mask
+from colonformer_trt.data.prefetch import read_ahead
+from colonformer_trt.data.video import VideoFile, clock_text, is_video
+
+
+class Picture(NamedTuple):
+    name: str
+    rgb: NDArray[np.uint8]
+    set_name: str | None = None  # set if there is a truth
+    truth: NDArray[np.bool_] | None = None
+
+
+class _Still(NamedTuple):
+    image: Path
+    mask: Path | None = None
+    set_name: str | None = None
+
+
+class GateData:
+    """Making one checks the files' layout, so that bad data is refused before any long work."""
+
+    def __init__(self, path: Path | str, every: int = 1) -> None:
+        """`every=n` takes each nth frame of each set and video."""
+        if every < 1:
+            raise InputError(f"--every must be at least 1, not {every}.")
+        self.path, self._every = Path(path), every
+        self._root = self.path.parent if self.path.is_file() else self.path
+        self._videos = [VideoFile(file) for file in _find_videos(self.path)]
+        only_videos = self._videos and (self.path.is_file() or not find_layouts(self.path))
+        self._stills = [] if only_videos else _find_stills(self.path, every)
+
+    def __iter__(self) -> Iterator[Picture]:
+        yield from read_ahead(self._read, self._stills)
+        for video in self._videos:
+            for frame in islice(video, 0, None, self._every):
+                name = f"{video.path.name}, frame {frame.number} at {clock_text(frame.time_ms)}"
+                yield Picture(name, np.asarray(cv2.cvtColor(frame.bgr, cv2.COLOR_BGR2RGB)))
+
+    @property
+    def expected_frames(self) -> int:
+        """A video's header may be wrong, so this is for progress only."""
+        counts = (math.ceil((video.stated_frames or 0) / self._every) for video in self._videos)
+        return len(self._stills) + sum(counts)
+
+    @property
+    def description(self) -> str:
+        part = f" (1 frame in {self._every})" if self._every > 1 else ""
+        return self.path.resolve().name.encode(errors="replace").decode() + part
+
+    @property
+    def problems(self) -> list[str]:
+        """What was wrong with the videos, once they have been read."""
+        return [text for video in self._videos if (text := video.problem or video.remark)]
+
+    def sha256(self) -> str:
+        """Of the files' contents, so that a copy elsewhere has the same hash."""
+        lines = [
+            " ".join(sha256(file) for file in (still.image, still.mask) if file)
+            for still in self._stills
+        ]
+        lines += [f"{sha256(video.path)} {self._every}" for video in self._videos]
+        return hashlib.sha256("".join(f"{line}\n" for line in sorted(lines)).encode()).hexdigest()
+
+    def _read(self, still: _Still) -> Picture:
+        name = still.image.relative_to(self._root).as_posix().encode(errors="replace").decode()
+        truth = read_mask(still.mask) if still.mask else None
+        return Picture(name, read_image(still.image), still.set_name, truth)
+
+
+def _find_videos(path: Path) -> list[Path]:
+    return list(filter(is_video, list_visible(path) if path.is_dir() else [path]))
+
+
+def _find_stills(path: Path, every: int) -> list[_Still]:
+    if path.is_file() and is_image(path):
+        return [_Still(path)]
+    if path.is_file():
+        raise InputError(f"{path} is no image or video. Give one, or a folder of them.")
+    if all(
+        not (found.pairing.pairs or found.pairing.lone_partners or found.pairing.rivals)
+        for found in pair_folders(path)
+    ):
+        return [_Still(image) for image in find_images(path)[::every]]
+    return [
+        _Still(sample.image, sample.mask, dataset.name.encode(errors="replace").decode())
+        for dataset in find_datasets(path)
+        for sample in dataset.samples[::every]
+    ]

@@ -1,0 +1,70 @@
+"""Starting the two models that the gate compares."""
+
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import onnx_ir as ir
+
+from colonformer_trt.core.bundle import GRAPH, Bundle
+from colonformer_trt.core.errors import CheckFailed, InputError
+from colonformer_trt.core.manifest import Contract, Precision
+from colonformer_trt.core.options import choose
+from colonformer_trt.core.variants import WeightsInfo
+from colonformer_trt.engine.cuda import current_gpu
+from colonformer_trt.runtime.backend import Backend, known_answer_error
+from colonformer_trt.runtime.onnx_backend import OnnxBackend
+from colonformer_trt.runtime.simulation import simulated_backend
+from colonformer_trt.runtime.tensorrt_backend import TensorRTBackend
+
+BundleBackend = Literal["auto", "tensorrt", "onnxruntime"]
+
+
+class Reference(NamedTuple):
+    """What a bundle is judged by. It always runs on the CPU, apart from TensorRT."""
+
+    backend: Backend
+    name: str
+    sha256: str | None  # of the checkpoint, or of the bundle's graph
+    checkpoint_sha256: str | None
+    precision: Precision = "fp32"
+
+
+def runs_engine(bundle: Bundle, backend: str) -> bool:
+    chosen = choose("backend", backend, BundleBackend)
+    return chosen == "tensorrt" or bool(
+        chosen == "auto" and bundle.manifest.engine and current_gpu()
+    )
+
+
+def start_bundle(bundle: Bundle, *, engine: bool) -> Backend:
+    """With no known-answer test: the gate must be able to run a faulty bundle, to show why."""
+    graph, manifest = bundle.path / GRAPH, bundle.manifest
+    if engine:
+        return TensorRTBackend(bundle)
+    if manifest.precision == "fp32":
+        return OnnxBackend(graph, manifest.contract)
+    return simulated_backend(ir.load(graph), manifest.contract)
+
+
+def bundle_reference(path: Path, contract: Contract) -> Reference:
+    bundle = Bundle.open(path, check_engine=False)
+    manifest = bundle.manifest
+    require_trained(manifest.weights, path)
+    if (size := manifest.contract.network_size) != contract.network_size:
+        raise InputError(
+            f"The reference {path} runs at {size}, and the bundle at {contract.network_size}. "
+            "Give the checkpoint, or a bundle of the same size."
+        )
+    backend = start_bundle(bundle, engine=False)
+    if not known_answer_error(backend, bundle) <= manifest.known_answer_tolerance:
+        raise CheckFailed(f"The reference {path} fails its own known-answer test. Export it again.")
+    graph = manifest.files[GRAPH]
+    return Reference(backend, str(path), graph, manifest.checkpoint_sha256, manifest.precision)
+
+
+def require_trained(weights: WeightsInfo, name: object) -> None:
+    if not weights.trained:
+        raise InputError(
+            f"{name} has untrained weights, whose masks mean nothing, so the gate cannot judge it. "
+            "Export with --checkpoint, or train with ctrt-train."
+        )

@@ -1,0 +1,106 @@
+"""What a run of the gate found."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colonformer_trt.core.bundle import Bundle
+from colonformer_trt.core.files import write_json
+from colonformer_trt.core.manifest import Check, Manifest
+from colonformer_trt.evaluation.gate.agreement import FrameAgreement
+from colonformer_trt.evaluation.gate.dice import DiceChanges
+from colonformer_trt.evaluation.gate.limits import breaches
+
+GATE = "Parity gate"
+# A failure against weights that the bundle was not made from is no fault of the bundle's.
+GATE_ON_OTHER_WEIGHTS = "Parity gate against other weights"
+
+
+class WorstFrame(NamedTuple):
+    """The picture and its masks are thumbnails."""
+
+    name: str
+    outcome: FrameAgreement
+    graph_input: NDArray[np.uint8]
+    picture: NDArray[np.uint8]
+    expected: NDArray[np.bool_]
+    found: NDArray[np.bool_]
+    truth: NDArray[np.bool_] | None
+
+
+class Divergence(NamedTuple):
+    layer: str
+    error: float  # the mean difference, as a share of the reference's mean magnitude
+    largest_value: float  # in the reference
+    finite: bool
+
+
+class Diagnosis(NamedTuple):
+    frame: str
+    ran: str  # how the bundle's layers were computed
+    tolerance: float
+    compared: int
+    layers: list[Divergence]  # the first that diverge, in the order in which they run
+
+
+@dataclass(frozen=True)
+class Verification:
+    bundle: Bundle
+    check: Check  # as the manifest stores it
+    ran: str  # what ran the bundle
+    reference: str
+    reference_ran: str
+    reference_checkpoint_sha256: str | None
+    dice: DiceChanges
+    worst: list[WorstFrame]
+    caveats: list[str]
+    diagnosis: Diagnosis | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.check.passed
+
+    @property
+    def breaches(self) -> list[str]:
+        """The names of the measures that are past their limits."""
+        return breaches(self.check.measured, self.check.limits)
+
+    @property
+    def verdict(self) -> str:
+        """One of "passed", "failed" and "inconclusive"."""
+        return verdict_of(self.check)
+
+    def write_json(self, path: Path | str) -> None:
+        manifest, diagnosis = self.bundle.manifest, self.diagnosis
+        results = {
+            "verdict": self.verdict,
+            "passed": self.passed,
+            "simulated": self.check.simulated,
+            "breaches": self.breaches,
+            "precision": manifest.precision,
+            "check": self.check,
+            "checkpoint_sha256": manifest.checkpoint_sha256,
+            "files": manifest.files,
+            "sets": self.dice.sets,
+            "small_polyps": self.dice.small if self.dice.small.images else None,
+            "worst_frames": [{"name": one.name, **one.outcome._asdict()} for one in self.worst],
+            "caveats": self.caveats,
+            "diagnosis": diagnosis
+            and diagnosis._asdict() | {"layers": [one._asdict() for one in diagnosis.layers]},
+        }
+        write_json(Path(path), results)
+
+
+def verdict_of(check: Check) -> str:
+    if check.passed:
+        return "passed"
+    too_few_lesions = breaches(check.measured, check.limits) == ["lesion_frames"]
+    return "inconclusive" if too_few_lesions else "failed"
+
+
+def failed_gates(manifest: Manifest) -> list[Check]:
+    """The recorded runs which showed that this bundle disagrees with its own weights."""
+    return [one for one in manifest.checks if one.name == GATE and verdict_of(one) == "failed"]

@@ -1,0 +1,63 @@
+"""The parity gate, from paths to a result recorded in the manifest."""
+
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from colonformer_trt.core.bundle import Bundle
+from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.manifest import Contract
+from colonformer_trt.evaluation.gate.compare import run_gate
+from colonformer_trt.evaluation.gate.frames import GateData
+from colonformer_trt.evaluation.gate.limits import GateLimits
+from colonformer_trt.evaluation.gate.models import Reference, bundle_reference, require_trained
+from colonformer_trt.evaluation.gate.results import Verification
+from colonformer_trt.runtime.loader import locate_model, require_torch
+
+
+def verify(
+    bundle: Path | str,
+    reference: Path | str,
+    data: Path | str,
+    *,
+    limits: GateLimits | None = None,
+    backend: str = "auto",
+    every: int = 1,
+    record: bool = True,
+) -> Verification:
+    """Run a bundle against its reference on real frames. A failure is returned, not raised.
+
+    Args:
+        bundle: The bundle's folder.
+        reference: Its checkpoint, "XXS", or another bundle, which needs no torch.
+        data: Images, a video, a labelled set, or a folder of sets.
+        limits: Overrides the limits that the bundle was exported with.
+        backend: "tensorrt" or "onnxruntime". "auto" runs the engine if there is a CUDA device.
+        every: Take each nth frame only.
+        record: Store the result, passed or not, in the bundle's manifest.
+    """
+    opened = Bundle.open(bundle)
+    require_trained(opened.manifest.weights, bundle)
+    frames = GateData(data, every)
+    judge = _open_reference(locate_model(reference), opened.manifest.contract)
+    with closing(judge.backend):
+        given = limits.given if limits else None
+        result = run_gate(opened, judge, frames, limits=given, backend=backend)
+    return record_result(result) if record else result
+
+
+def record_result(result: Verification) -> Verification:
+    """The manifest is read afresh, since a long run leaves time for another command to write."""
+    current = Bundle.open(result.bundle.path)
+    if current.manifest.files != result.bundle.manifest.files:
+        raise InputError(f"{current.path} changed while the gate ran. Run it again.")
+    return replace(result, bundle=current.record(result.check))
+
+
+def _open_reference(path: Path, contract: Contract) -> Reference:
+    if path.is_dir():
+        return bundle_reference(path, contract)
+    require_torch(f"The reference {path}")
+    from colonformer_trt.evaluation.gate.checkpoint import checkpoint_reference
+
+    return checkpoint_reference(path, contract)
