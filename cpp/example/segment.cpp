@@ -24,7 +24,8 @@ constexpr const char* kUsage =
     "  FRAMES     raw frames in the bundle's size and pixel format; - is stdin\n"
     "  MASKS      a new file for the masks, one byte (0 or 1) a pixel; - is stdout\n"
     "  --stride   bytes from one row to the next, if rows are padded\n"
-    "  --backend  auto (the default), tensorrt or onnxruntime";
+    "  --backend  auto (the default), tensorrt or onnxruntime\n"
+    "  --version  print the library's version and backends";
 
 struct Options {
   std::string bundle, frames, masks;
@@ -59,15 +60,25 @@ size_t parse_stride(const std::string& digits) {
   return stride;
 }
 
+[[noreturn]] void print_version() {
+  std::printf("colonformer %s with", colonformer_version());
+  for (const char* name : {"tensorrt", "onnxruntime"}) {
+    if (colonformer_has_backend(parse_backend(name))) std::printf(" %s", name);
+  }
+  std::exit(std::puts("") < 0);
+}
+
 Options parse(int argc, char** argv) {
   const option known[] = {{"stride", required_argument, nullptr, 's'},
                           {"backend", required_argument, nullptr, 'b'},
+                          {"version", no_argument, nullptr, 'v'},
                           {"help", no_argument, nullptr, 'h'},
                           {}};
   Options options;
   for (int letter; (letter = getopt_long(argc, argv, "h", known, nullptr)) != -1;) {
     if (letter == 's') options.stride = parse_stride(optarg);
     if (letter == 'b') options.backend = parse_backend(optarg);
+    if (letter == 'v') print_version();
     if (letter == 'h') std::exit(std::puts(kUsage) < 0);
     if (letter == '?') refuse(kUsage);
   }
@@ -147,8 +158,11 @@ void run(const Options& options) {
   FILE* report = options.masks == "-" ? stderr : stdout;
   std::fprintf(stderr, "%s, %s\n", format.c_str(), contract.description);
 
-  const colonformer::Frame frame{contract.width, contract.height, contract.pixel_format,
-                                 {pixels.data(), pixels.size(), stride}, {}};
+  const colonformer::Frame frame{contract.width,
+                                 contract.height,
+                                 contract.pixel_format,
+                                 {pixels.data(), pixels.size(), stride},
+                                 {}};
   const colonformer::Mask mask{marks.data(), marks.size(), width};
   Latencies latencies;
   size_t got = 0;

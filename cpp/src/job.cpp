@@ -18,7 +18,8 @@ Rows<Byte> checked(const Rows<Byte>& rows, size_t size, const char* what, size_t
          rows.row_bytes, ". Give the stride in bytes, not pixels.");
   }
   if (rows.stride > kMaxStride) {
-    fail(kWrong, what, " ", index, " has a stride that is negative or over ", kMaxStride, " bytes.");
+    fail(kWrong, what, " ", index, " has a stride that is negative or over ", kMaxStride,
+         " bytes.");
   }
   const uint64_t needed = uint64_t{rows.stride} * (rows.count - 1) + rows.row_bytes;
   if (size < needed) {

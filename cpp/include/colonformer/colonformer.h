@@ -123,7 +123,8 @@ COLONFORMER_CHECKED colonformer_status
 colonformer_get_contract(const colonformer_model* model, const colonformer_contract** contract);
 
 /* Segments `count` frames (1 to the batch) in host memory, and returns when they are done.
- * `masks` holds `count` masks, or is NULL to skip copying them. After a failure they mean nothing. */
+ * `masks` holds `count` masks, or is NULL to skip copying them. After a failure they mean nothing.
+ */
 COLONFORMER_CHECKED colonformer_status colonformer_segment(colonformer_model* model,
                                                            const colonformer_frame* frames,
                                                            const colonformer_mask* masks,

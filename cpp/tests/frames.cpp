@@ -1,0 +1,40 @@
+// Host frames give Python's results. These hold for any sample.
+#include <thread>
+
+#include "sample.hpp"
+
+TEST_SUITE("frames") {
+  TEST_CASE_FIXTURE(Sample, "any stride gives Python's mask, and padding is left alone") {
+    for (const size_t frame_padding : {0u, 1u, 64u}) {
+      for (size_t index = 0; index < kFrames; ++index) {
+        CAPTURE(frame_padding);
+        CAPTURE(index);
+        Image mask = blank_mask(index * 7);
+        model.segment(frame(pixels(index, frame_padding).plane()), mask.mask());
+        check_mask(mask, index);
+        check_result(0, index);
+      }
+    }
+  }
+
+  TEST_CASE_FIXTURE(Sample, "the mask may be skipped") {
+    model.segment(frame(pixels(1).plane()));
+    check_result(0, 1);
+  }
+
+  TEST_CASE_FIXTURE(Sample, "models are independent, and may pass to another thread") {
+    Sample other;
+    const auto work = [](Sample* sample, size_t index) {
+      for (int repeat = 0; repeat < 5; ++repeat) {
+        Image mask = sample->blank_mask();
+        sample->model.segment(sample->frame(sample->pixels(index).plane()), mask.mask());
+        sample->check_mask(mask, index);
+      }
+    };
+    std::thread first(work, this, 0), second(work, &other, 1);
+    first.join();
+    second.join();
+    check_result(0, 0);
+    other.check_result(0, 1);
+  }
+}

@@ -1,0 +1,61 @@
+"""The suites in cpp/tests, and agreement with Python."""
+
+import json
+from typing import get_args
+
+import numpy as np
+import pytest
+
+from colonformer_trt.core.frames import YUV_FORMATS, FrameFormat, PixelFormat, Size
+from tests.cpp.programs import run, succeed
+from tests.cpp.samples import FRAMES, noise, write_results, write_toy_bundle
+
+on_tensorrt = pytest.mark.parametrize(
+    "backend", [pytest.param("tensorrt", marks=pytest.mark.gpu)], indirect=True
+)
+
+
+def test_engines_are_matched_to_the_machine(build):
+    build.check_suite("engine_fit")
+
+
+@pytest.mark.parametrize("suite", ["api", "frames"])
+def test_host_memory(build, backend, toy, suite):
+    build.check_suite(suite, toy, backend)
+
+
+@on_tensorrt
+@pytest.mark.parametrize("suite", ["device", "device_api"])
+def test_gpu_memory(build, backend, toy, suite):
+    build.check_suite(suite, toy, backend)
+
+
+@on_tensorrt
+@pytest.mark.parametrize("suite", ["frames", "device"])
+def test_a_1080p_engine_with_strides_and_streams(build, backend, full_hd, suite):
+    build.check_suite(suite, full_hd, backend, cases="any stride*")
+
+
+def test_1080p_uyvy_masks_equal_pythons(build, backend, full_hd):
+    frames = np.fromfile(full_hd / "frames.bin", np.uint8).reshape(FRAMES, 1080, 3840)
+    padded = np.pad(frames, ((0, 0), (0, 0), (0, 256)), constant_values=255).tobytes()
+    options = "--stride", 4096, "--backend", backend
+    done = run(build.example, full_hd / "bundle", "-", "-", *options, stdin=padded)
+    assert done.returncode == 0, done.stderr
+    masks = np.frombuffer(done.stdout, np.uint8)
+    assert np.count_nonzero(masks != np.fromfile(full_hd / "masks.bin", np.uint8)) == 0
+
+
+@pytest.mark.parametrize("pixel_format", get_args(PixelFormat))
+def test_every_pixel_format(cpu_build, tmp_path, pixel_format):
+    color = "bt709-full" if pixel_format in YUV_FORMATS else None
+    frame = FrameFormat(Size(22, 10), pixel_format, color)
+    write_toy_bundle(tmp_path / "bundle", frame, batch=1)
+    cpu_build.check_suite("frames", write_results(tmp_path, noise(frame), "onnxruntime"))
+
+
+def test_the_library_allocates_nothing_per_frame(build, backend, toy):
+    counts = json.loads(succeed(build.overhead, toy / "bundle", 5, backend))
+    assert counts["opening_allocations"] > 0  # the counter does see into the library
+    assert counts["library_allocations"] == counts["bare_allocations"]
+    assert backend == "onnxruntime" or counts["library_allocations"] == 0
