@@ -1,4 +1,4 @@
-"""ctrt-data: check a data set."""
+"""ctrt-data: check a data set, or find the field of view in sample frames."""
 
 from collections import Counter
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from colonformer_trt.cli.app import print_table, run
-from colonformer_trt.core.errors import CheckFailed, name_some
+from colonformer_trt.core.errors import CheckFailed, InputError, name_some
 
 if TYPE_CHECKING:
     from colonformer_trt.data.survey import SetSurvey, Survey
@@ -17,7 +17,12 @@ MOST_LISTED = 10
 
 def command(
     folder: Annotated[
-        Path, Argument(metavar="DIR", help="A labelled set, or a folder of several sets.")
+        Path,
+        Argument(
+            metavar="DIR",
+            help="A labelled set, or a folder of several sets. "
+            "With --find-crop: a video, an image or a folder of frames.",
+        ),
     ],
     sheet: Annotated[
         Path | None, Option(metavar="FILE", help="Draw a contact sheet (.jpg or .png).")
@@ -25,8 +30,17 @@ def command(
     json: Annotated[
         Path | None, Option(metavar="FILE", help="Write everything found as JSON.")
     ] = None,
+    find_crop: Annotated[
+        bool,
+        Option("--find-crop", help="Only print the --frame and --crop to give ctrt-export."),
+    ] = False,
 ) -> None:
     """Check a data set: counts, sizes, polyp areas, faulty files and duplicates."""
+    if find_crop:
+        if sheet or json:
+            raise InputError("--find-crop only prints two options. Drop --sheet and --json.")
+        _print_crop(folder)
+        return
     from colonformer_trt.core.files import write_json
     from colonformer_trt.core.progress import note
     from colonformer_trt.data.survey import survey_data
@@ -49,6 +63,16 @@ def command(
         kinds = Counter(fault.kind for fault in survey.faults)
         counts = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
         raise CheckFailed(f"{folder} has faults ({counts}). Fix or remove those files.")
+
+
+def _print_crop(source: Path) -> None:
+    from colonformer_trt.core.progress import note
+    from colonformer_trt.data.field_of_view import find_field_of_view
+
+    size, box = find_field_of_view(source)
+    if (box.width, box.height) == (size.width, size.height):
+        note("No black border was found, so the crop is the whole frame.")
+    print(f"--frame {size} --crop {box}")
 
 
 def _print_sets(survey: "Survey") -> None:

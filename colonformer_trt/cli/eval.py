@@ -1,24 +1,38 @@
-"""ctrt-eval: score models and prediction maps."""
+"""ctrt-eval: score models and prediction maps on images, and alarms on videos."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from colonformer_trt.cli.app import print_facts, print_table, run
+from colonformer_trt.cli.predict import AlarmOption
+from colonformer_trt.core.errors import InputError
+
+if TYPE_CHECKING:
+    from colonformer_trt.evaluation.events import EventScores
 
 
 def command(
     data: Annotated[
-        Path, Option(metavar="DIR", help="A labelled set, or a folder of several sets.")
-    ],
+        Path | None,
+        Option(
+            metavar="DIR",
+            help="A labelled set, or a folder of several sets. "
+            "With --labels: a video, or a folder of them.",
+        ),
+    ] = None,
     models: Annotated[
         list[str] | None,
         Argument(metavar="[MODEL]...", help="Bundles, checkpoints, or XXS.", show_default=False),
     ] = None,
     predictions: Annotated[
         list[Path] | None,
-        Option(metavar="DIR", help="A folder of prediction maps. Repeat it to compare several."),
+        Option(
+            metavar="DIR",
+            help="A folder of prediction maps. Repeat it to compare several. "
+            "With --labels: what ctrt-predict wrote for the videos.",
+        ),
     ] = None,
     protocol: Annotated[
         str, Option(metavar="NAME", help="native, colonformer or pranet.")
@@ -27,39 +41,84 @@ def command(
         str, Option(metavar="NAME", help="auto, tensorrt, onnxruntime or torch.")
     ] = "auto",
     json: Annotated[Path | None, Option(metavar="FILE", help="Write the results as JSON.")] = None,
-    csv: Annotated[Path | None, Option(metavar="FILE", help="Write each image's scores.")] = None,
+    csv: Annotated[
+        Path | None, Option(metavar="FILE", help="Write each image's scores, or each polyp's.")
+    ] = None,
     report: Annotated[
         Path | None,
         Option(metavar="FILE", help="Write an HTML report: curves, cases, the paper's figures."),
     ] = None,
+    labels: Annotated[
+        Path | None,
+        Option(
+            metavar="CSV",
+            help="Score alarms on videos, against a file or folder of per-frame labels.",
+        ),
+    ] = None,
+    alarm: AlarmOption = None,
 ) -> None:
-    """Score models, or folders of prediction maps, side by side on labelled images."""
+    """Score models or prediction maps side by side on labelled images, or alarms on videos."""
     from colonformer_trt.core.progress import note
     from colonformer_trt.evaluation.evaluate import evaluate
     from colonformer_trt.evaluation.report import write_report
+    from colonformer_trt.evaluation.results import Evaluation
     from colonformer_trt.evaluation.tables import score_tables
     from colonformer_trt.report.outputs import check_output
 
     for path, suffix in ((json, ".json"), (csv, ".csv"), (report, ".html")):
         check_output(path, [suffix])
-    evaluation = evaluate(
-        models or (), data, predictions=predictions or (), protocol=protocol, backend=backend
-    )
-    for model in evaluation.models:
-        print_facts([("Model", f"{model.name}: {model.description}")])
-    print_facts([("Protocol", evaluation.protocol)])
-    for table in score_tables(evaluation):
+    scores: Evaluation | EventScores
+    if labels:
+        if report or protocol != "native":
+            raise InputError("--report and --protocol are for images, and --labels is for videos.")
+        if csv and labels.resolve() in (csv.resolve(), csv.resolve().parent):
+            raise InputError(f"{csv} would land on or among the labels. Choose another --csv.")
+        scores = _score_videos(labels, models or [], data, predictions or [], backend, alarm)
+        tables = scores.tables()
+    elif alarm or not data:
+        raise InputError("Give --data DIR to score images, or --labels CSV to score alarms.")
+    else:
+        scores = evaluate(
+            models or (), data, predictions=predictions or (), protocol=protocol, backend=backend
+        )
+        for model in scores.models:
+            print_facts([("Model", f"{model.name}: {model.description}")])
+        print_facts([("Protocol", scores.protocol)])
+        tables = score_tables(scores)
+    for table in tables:
         print_table(table.header, table.rows, f"\n{table.title}")
         if table.note:
             print(table.note)
     if json:
-        evaluation.write_json(json)
+        scores.write_json(json)
     if csv:
-        evaluation.write_csv(csv)
-    if report:
-        write_report(evaluation, report)
+        scores.write_csv(csv)
+    if report and isinstance(scores, Evaluation):
+        write_report(scores, report)
     for path in filter(None, (json, csv, report)):
         note(f"Wrote {path}")
+
+
+def _score_videos(
+    labels: Path,
+    models: list[str],
+    data: Path | None,
+    predictions: list[Path],
+    backend: str,
+    alarm: str | None,
+) -> "EventScores":
+    from colonformer_trt.evaluation.events import evaluate_events, evaluate_videos
+    from colonformer_trt.runtime.video.alarm import AlarmSettings
+
+    settings = AlarmSettings.parse(alarm) if alarm else None
+    if len(models) == 1 and data and not predictions:
+        return evaluate_videos(models[0], data, labels, alarm=settings, backend=backend)
+    if len(predictions) == 1 and not models and not data:
+        return evaluate_events(predictions[0], labels, alarm=settings)
+    raise InputError(
+        "With --labels, give one MODEL and --data with the videos, "
+        "or one --predictions folder that ctrt-predict wrote."
+    )
 
 
 def main() -> None:

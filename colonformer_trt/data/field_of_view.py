@@ -26,11 +26,19 @@ class FieldOfView(NamedTuple):
     box: Box  # the whole frame if it has no border, or if no picture stands out
 
 
-def find_field_of_view(source: Path | str) -> FieldOfView:
-    """For a video, an image, or a folder of images of one size.
+def find_crop(source: Path | str, frame: Size) -> Box:
+    """The `--crop` for a bundle that takes `frame`, from samples of the same device."""
+    size, box = find_field_of_view(source)
+    if size != frame:
+        raise InputError(
+            f"{source} holds {size} frames, so it cannot give a crop for --frame {frame}. "
+            "Give frames as the device delivers them."
+        )
+    return box
 
-    size, box = find_field_of_view("case.mp4")   # str(box) is ctrt-export's X,Y,W,H
-    """
+
+def find_field_of_view(source: Path | str) -> FieldOfView:
+    """For a video, an image, or a folder of images of one size."""
     path = Path(source)
     if path.is_dir():
         if not (images := list_images(path)):

@@ -80,13 +80,14 @@ class VideoFile:
                 stamp = capture.get(cv2.CAP_PROP_POS_MSEC)
                 # Raw streams have no timestamps, and AVI and MPEG have none for their last frames.
                 rising = stamp > time_ms or not number
-                time_ms = max(0.0, stamp) if rising else time_ms + 1000 / self.fps
+                time_ms = round(max(0.0, stamp) if rising else time_ms + 1000 / self.fps, 3)
                 damaged += failures
+                number += failures  # so that later frames still match their labels
                 yield Frame(number, time_ms, self._picture(capture))
                 number += 1
         finally:
             capture.release()
-        self._judge(number, time_ms + 1000 / self.fps, damaged)
+        self._judge(number - damaged, time_ms + 1000 / self.fps, damaged)
 
     def sample(self, count: int) -> Iterator[NDArray[np.uint8]]:
         """Up to `count` RGB frames, evenly spread and in order."""

@@ -1,0 +1,212 @@
+"""Scoring alarms on videos: polyps found, how soon, and false alarms per minute."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from colonformer_trt.core.errors import InputError, name_some
+from colonformer_trt.core.files import write_json
+from colonformer_trt.core.progress import note
+from colonformer_trt.data.video import is_video
+from colonformer_trt.evaluation.frame_labels import FrameLabels, read_frame_labels
+from colonformer_trt.evaluation.metrics import rate_interval
+from colonformer_trt.evaluation.tables import MISSING, TextTable
+from colonformer_trt.evaluation.timeline import Timeline, read_timeline
+from colonformer_trt.report.spreadsheet import write_csv
+from colonformer_trt.runtime.predict.run import predict
+from colonformer_trt.runtime.predict.sources import find_sources
+from colonformer_trt.runtime.segmenter import Segmenter
+from colonformer_trt.runtime.video.alarm import AlarmSettings
+
+_MINUTE_MS = 60_000
+
+
+class PolypScore(NamedTuple):
+    video: str
+    polyp: str
+    first_frame: int
+    frames: int
+    detected_frames: int  # with the alarm up and a region outlined
+    time_to_detection_ms: float | None  # from its first frame; None if it was missed
+
+
+class VideoScore(NamedTuple):
+    polyps: list[PolypScore]
+    false_alarms: int  # that were never up on a frame with a polyp
+    duration_ms: float
+    polyp_free_ms: float
+    false_alarm_ms: float  # polyp-free time with the alarm up
+    unknown_frames: int  # stale or failed
+
+
+@dataclass
+class EventScores:
+    videos: dict[str, VideoScore]
+    alarm: AlarmSettings | None  # None: as each video was run
+
+    @property
+    def polyps(self) -> list[PolypScore]:
+        return [polyp for video in self.videos.values() for polyp in video.polyps]
+
+    def summary(self, video: str | None = None) -> dict[str, Any]:
+        """For one video, or all together. A measure with nothing to count is None."""
+        videos = list(self.videos.values()) if video is None else [self.videos[video]]
+        times = [polyp.time_to_detection_ms for each in videos for polyp in each.polyps]
+        found = [time for time in times if time is not None]
+        false_alarms = sum(each.false_alarms for each in videos)
+        minutes = sum(each.duration_ms for each in videos) / _MINUTE_MS
+        free_ms = sum(each.polyp_free_ms for each in videos)
+        false_ms = sum(each.false_alarm_ms for each in videos)
+        return {
+            "minutes": minutes,
+            "polyps": len(times),
+            "detected": len(found),
+            "sensitivity": len(found) / len(times) if times else None,
+            "sensitivity_interval": rate_interval(len(found), len(times)) if times else None,
+            "median_time_to_detection_ms": median(found) if found else None,
+            "worst_time_to_detection_ms": max(found, default=None),
+            "false_alarms": false_alarms,
+            "false_alarms_per_minute": false_alarms / minutes if minutes else None,
+            "polyp_free_minutes": free_ms / _MINUTE_MS,
+            "false_alarm_time_share": false_ms / free_ms if free_ms else None,
+            "unknown_frames": sum(each.unknown_frames for each in videos),
+        }
+
+    def tables(self) -> list[TextTable]:
+        columns = {
+            "Minutes": ("minutes", ".2f"),
+            "Polyps": ("polyps", "d"),
+            "Sensitivity": ("sensitivity", ".1%"),
+            "Median ms to detect": ("median_time_to_detection_ms", ".0f"),
+            "False alarms": ("false_alarms", "d"),
+            "Per minute": ("false_alarms_per_minute", ".2f"),
+            "Of polyp-free time": ("false_alarm_time_share", ".1%"),
+        }
+        total = self.summary()
+        summaries = [(name, self.summary(name)) for name in self.videos]
+        summaries += [("All", total)] * (len(summaries) > 1)
+        rows = [
+            [name, *(MISSING if of[k] is None else format(of[k], f) for k, f in columns.values())]
+            for name, of in summaries
+        ]
+        notes = []
+        if missed := [f"{p.polyp} in {p.video}" for p in self.polyps if not p.detected_frames]:
+            notes.append(f"Missed: {name_some(missed)}.")
+        if unknown := total["unknown_frames"]:
+            notes.append(f"{unknown} frames were stale or failed, and detect nothing.")
+        return [TextTable("Alarms", ["Video", *columns], rows, note="\n".join(notes))]
+
+    def write_json(self, path: Path | str) -> None:
+        results = {
+            "all": self.summary(),
+            "videos": {name: self.summary(name) for name in self.videos},
+            "polyps": [polyp._asdict() for polyp in self.polyps],
+            "alarm": self.alarm and msgspec.structs.asdict(self.alarm),
+        }
+        write_json(Path(path), results)
+
+    def write_csv(self, path: Path | str) -> None:
+        """One row for each polyp."""
+        write_csv(Path(path), PolypScore._fields, self.polyps)
+
+
+def evaluate_events(
+    predictions: Path | str, labels: Path | str, *, alarm: AlarmSettings | None = None
+) -> EventScores:
+    """Score what `ctrt-predict` wrote: its output folder, or one video's `.jsonl`.
+
+    With `alarm`, those settings are tried on the stored scores, and no model is run.
+    """
+    labelled, path = read_frame_labels(labels), Path(predictions)
+    if path.is_file():
+        results = {path.stem: path}
+    else:
+        files = (file for file in sorted(path.rglob("*.jsonl")) if not file.name.startswith("."))
+        results = {file.relative_to(path).with_suffix("").as_posix(): file for file in files}
+    scores = {
+        name: score_video(name, read_timeline(results[name], alarm), truth)
+        for name, truth in _match(labelled, results, path).items()
+    }
+    return EventScores(scores, alarm)
+
+
+def evaluate_videos(
+    model: Path | str,
+    videos: Path | str,
+    labels: Path | str,
+    *,
+    alarm: AlarmSettings | None = None,
+    backend: str = "auto",
+) -> EventScores:
+    """Run `model` over a video, or a folder of them, as `ctrt-predict` does, and score it."""
+    found = {each.name: each.address for each in find_sources([videos]) if each.kind == "video"}
+    labelled = _match(read_frame_labels(labels), found, Path(videos))
+    alarm, scores = alarm or AlarmSettings(), {}
+    with Segmenter(model, backend) as segment:
+        for name, truth in labelled.items():
+            with TemporaryDirectory() as out:
+                done = predict(found[name], segment, out, alarm=alarm, overlays=False)
+                for error in done.errors:
+                    if isinstance(error, InputError):  # frames that failed are scored as such
+                        raise error
+                if done.interrupted:
+                    raise KeyboardInterrupt
+                lines = Path(out, f"{done.videos[0].name}.jsonl")
+                scores[name] = score_video(name, read_timeline(lines), truth)
+    return EventScores(scores, alarm)
+
+
+def score_video(name: str, timeline: Timeline, labels: FrameLabels) -> VideoScore:
+    # An alarm that lingers from one polyp outlines nothing, and must not find the next.
+    detecting = timeline.raised & timeline.marked
+    present, polyps = np.zeros(len(detecting), np.bool_), []
+    for polyp, frames in labels.polyps(name, len(detecting)).items():
+        present[frames] = True
+        hits, delay = frames[detecting[frames]], None
+        if len(hits):
+            delay = round(float(timeline.shown_ms[hits[0]] - timeline.time_ms[frames[0]]), 3)
+        polyps.append(PolypScore(name, polyp, int(frames[0]), len(frames), len(hits), delay))
+    # Only a clear frame ends an alarm: a stale or failed one does not make it two.
+    alarms = np.cumsum(~timeline.raised & ~timeline.unknown)
+    false_alarms = np.setdiff1d(alarms[timeline.raised], alarms[timeline.raised & present])
+    duration = timeline.duration_ms
+    return VideoScore(
+        polyps,
+        len(false_alarms),
+        float(duration.sum()),
+        float(duration[~present].sum()),
+        float(duration[~present & timeline.raised].sum()),
+        int(timeline.unknown.sum()),
+    )
+
+
+def _match(
+    labelled: dict[str, FrameLabels], videos: Collection[str], where: Path
+) -> dict[str, FrameLabels]:
+    """The labels, by the name of their video's results."""
+    if not videos:
+        raise InputError(f"There are no videos, or results for videos, at {where}.")
+    (first, labels), *others = labelled.items()
+    if not others and len(videos) == 1 and first == labels.file.stem:
+        return dict.fromkeys(videos, labels)
+    matched: dict[str, FrameLabels] = {}
+    for name, labels in labelled.items():
+        stem = name.rpartition(".")[0] if is_video(name) else name
+        wanted = {name.casefold(), stem.casefold()}
+        video = next((video for video in videos if video.casefold() in wanted), None)
+        if video is None:
+            raise InputError(
+                f"{labels.file} labels the video {name!r}, but {where} has only "
+                f"{name_some(list(videos))}. Name it in a video column, or as the file's name."
+            )
+        if matched.setdefault(video, labels) is not labels:
+            raise InputError(f"{labels.file} has a second name for {video}, {name!r}. Use one.")
+    if unlabelled := [video for video in videos if video not in matched]:
+        note(f"Not scored, for want of labels: {name_some(unlabelled)}")
+    return {video: matched[video] for video in videos if video in matched}

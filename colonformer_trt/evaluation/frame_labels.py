@@ -1,0 +1,185 @@
+"""Which frames of a video show which polyp, from CSV files as spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colonformer_trt.core.errors import InputError
+from colonformer_trt.data.images import list_visible
+
+_SPELLINGS = {
+    "video": ("video", "videoname", "videoid", "file", "filename", "case", "recording"),
+    "first": ("frame", "framenumber", "frameindex", "frameid", "startframe", "firstframe"),
+    "last": ("endframe", "lastframe"),
+    "polyp": ("polyp", "label", "haspolyp", "class"),
+    "polyp_id": ("polypid", "polypname"),
+}
+_COLUMNS = {spelling: column for column, spellings in _SPELLINGS.items() for spelling in spellings}
+_YES, _NO = ("1", "yes", "true"), ("", "0", "no", "false", "none", "-")
+# A spreadsheet may add ".0" or ",00". With three zeros it could be a thousand.
+_WHOLE_NUMBER = re.compile(r"([0-9]{1,9})(?:[.,]00?)?")
+
+Span = tuple[int, int]  # the first frame and the last
+
+
+@dataclass
+class FrameLabels:
+    """One video's labels."""
+
+    file: Path
+    named: dict[str, list[Span]] = field(default_factory=dict)
+    unnamed: list[Span] = field(default_factory=list)
+    clear: list[Span] = field(default_factory=list)
+
+    def polyps(self, video: str, frames: int) -> dict[str, NDArray[np.intp]]:
+        """Each polyp's frames. Without names, each unbroken run of frames is one polyp."""
+        spans = [*self.clear, *self.unnamed, *(s for each in self.named.values() for s in each)]
+        if not spans:
+            return {}
+        first, last = min(spans)[0], max(span[1] for span in spans)
+        # Only a list of every frame can show that it counts from 1.
+        origin = int(bool(self.clear) and (first, last) == (1, frames))
+        if last - origin >= frames:
+            raise InputError(
+                f"{self.file} labels frame {last} of {video}, whose results end at frame "
+                f"{frames - 1}. Count frames from 0, and check that the whole video was run."
+            )
+
+        def covered(spans: list[Span]) -> NDArray[np.intp]:
+            ranges = (np.arange(start - origin, end - origin + 1) for start, end in spans)
+            return np.unique(np.concatenate([np.empty(0, np.intp), *ranges]))
+
+        if self.clear and len(missing := np.setdiff1d(np.arange(frames), covered(spans))):
+            raise InputError(
+                f"{self.file} has no label for {len(missing)} frames of {video}, such as frame "
+                f"{missing[0] + origin}. List every frame, or only those that show a polyp."
+            )
+        polyps = {name: covered(each) for name, each in self.named.items()}
+        if len(shown := covered(self.unnamed)):
+            runs = np.split(shown, np.flatnonzero(np.diff(shown) > 1) + 1)
+            polyps |= {f"#{number}": run for number, run in enumerate(runs, start=1)}
+        if len(both := np.intersect1d(covered(self.clear), np.concatenate([[], *polyps.values()]))):
+            raise InputError(
+                f"{self.file} labels frame {both[0] + origin:.0f} of {video} both with a polyp "
+                "and without. If it covers several videos, add a video column."
+            )
+        return dict(sorted(polyps.items(), key=lambda polyp: (polyp[1][0], polyp[0])))
+
+
+def read_frame_labels(source: Path | str) -> dict[str, FrameLabels]:
+    """By video, from a file or a folder of files. With no video column, a file's stem names it."""
+    path = Path(source)
+    files = [path]
+    if path.is_dir():
+        files = [file for file in list_visible(path) if file.suffix.lower() in (".csv", ".tsv")]
+    videos: dict[str, FrameLabels] = {}
+    for file in files:
+        line = 0
+        for line, row in _rows(file):
+            try:
+                name = row.get("video", file.stem)
+                if not name:
+                    raise InputError("the video's name is missing.")
+                labels = videos.setdefault(name, FrameLabels(file))
+                if labels.file != file:
+                    raise InputError(f"{name} is labelled in {labels.file} too.")
+                _add(labels, row)
+            except InputError as error:
+                raise InputError(f"{file}, line {line}: {error}") from None
+        if not line:  # only a header: a video with no polyp
+            videos.setdefault(file.stem, FrameLabels(file))
+    if not videos:
+        raise InputError(f"{source} holds no labels. Give a CSV file, or a folder of them.")
+    return videos
+
+
+def _add(labels: FrameLabels, row: dict[str, str]) -> None:
+    name, answer = (_plain(row.get(column, "")) for column in ("polyp_id", "polyp"))
+    if name.lower() in _NO:
+        name = ""
+    if answer.lower() not in _YES + _NO:
+        raise InputError(
+            f"{answer!r} is not 1 or 0. If that column tells polyps apart, call it polyp_id."
+        )
+    # A bare list of frames is a list of those that show a polyp.
+    shown = answer.lower() in _YES if "polyp" in row else bool(name) or "polyp_id" not in row
+    if name and not shown:
+        raise InputError(f"it names polyp {name!r}, and also says that there is none.")
+    if not (row["first"] or row.get("last") or name or answer.lower() in _YES):
+        return  # a video with no polyp
+    span = _frame(row["first"]), _frame(row.get("last", row["first"]))
+    if span[0] > span[1]:
+        raise InputError(f"the last frame, {span[1]}, comes before the first, {span[0]}.")
+    if name:
+        labels.named.setdefault(name, []).append(span)
+    else:
+        (labels.unnamed if shown else labels.clear).append(span)
+
+
+def _plain(text: str) -> str:
+    number = _WHOLE_NUMBER.fullmatch(text)
+    return str(int(number[1])) if number else text
+
+
+def _frame(text: str) -> int:
+    if not _WHOLE_NUMBER.fullmatch(text):
+        raise InputError(f"{text!r} is not a frame number. Write only digits, such as 1200.")
+    return int(_plain(text))
+
+
+def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    """The known columns of each row below the header, with its line number."""
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    for delimiter in ",;\t":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        rows = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
+        try:
+            header = next((row for row in rows if "first" in map(_column, row)), None)
+            if header is None:
+                continue
+            places = _places(header, file)
+            for row in rows:
+                if any(row[len(header) :]):
+                    raise InputError(f"{file}, line {reader.line_num}: more cells than headings.")
+                row += [""] * (len(header) - len(row))
+                yield reader.line_num, {column: row[place] for column, place in places.items()}
+            return
+        except csv.Error as error:
+            raise InputError(f"{file} is not valid CSV: {error}.") from None
+    raise InputError(
+        f"{file} has no header that names the frames. Use the columns frame,polyp "
+        "or start_frame,end_frame, with video and polyp_id if you need them."
+    )
+
+
+def _column(heading: str) -> str | None:
+    return _COLUMNS.get(re.sub(r"[\s_-]", "", heading.lower()))
+
+
+def _places(header: list[str], file: Path) -> dict[str, int]:
+    places: dict[str, int] = {}
+    for place, heading in enumerate(header):
+        if (column := _column(heading)) and places.setdefault(column, place) != place:
+            twin = header[places[column]]
+            raise InputError(f"{file} has both {twin!r} and {heading!r}. Remove or rename one.")
+    is_range = header[places["first"]].lower().startswith(("start", "first"))
+    if is_range != ("last" in places):
+        raise InputError(f"{file} needs the column frame, or both start_frame and end_frame.")
+    # Were the labels in a column that is not recognised, every frame would pass for a polyp.
+    unknown = [heading for heading in header if heading and not _column(heading)]
+    if unknown and not is_range and not places.keys() & {"polyp", "polyp_id"}:
+        raise InputError(
+            f"{file} has no column polyp or polyp_id. Rename or remove {unknown[0]!r}."
+        )
+    return places

@@ -1,0 +1,84 @@
+"""A video's alarm, frame by frame, read back from the lines that `ctrt-predict` wrote."""
+
+from array import array
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from colonformer_trt.core.errors import InputError
+from colonformer_trt.runtime.video.alarm import Alarm, AlarmSettings, State, recording_alarm
+
+
+class Timeline(NamedTuple):
+    """Each array has an entry for every frame. A dropped frame leaves the alarm as it was."""
+
+    time_ms: NDArray[np.float64]
+    shown_ms: NDArray[np.float64]  # when the result was ready, which is later on a live source
+    raised: NDArray[np.bool_]
+    unknown: NDArray[np.bool_]  # stale or failed
+    marked: NDArray[np.bool_]  # the model ran on this frame, and outlined something
+
+    @property
+    def duration_ms(self) -> NDArray[np.float64]:
+        """Until the next frame. The last lasts as long as the one before."""
+        gaps = np.diff(self.time_ms)
+        return np.append(gaps, gaps[-1] if len(gaps) else 0.0)
+
+
+class _Line(msgspec.Struct):
+    frame: int | None
+    time_ms: float
+    state: State
+    score: float | None
+    share: float | None
+    age_ms: float | None = None
+
+
+def read_timeline(path: Path, settings: AlarmSettings | None = None) -> Timeline:
+    """With `settings`, the alarm is worked out again from the stored scores."""
+    values, alarm = array("d"), None
+    for line in _frame_lines(path):
+        age_ms, state = line.age_ms or 0.0, line.state
+        if settings:
+            alarm = alarm or (recording_alarm if line.age_ms is None else Alarm)(settings)
+            if line.score is None or line.share is None:
+                alarm.fail(line.time_ms)
+            else:
+                alarm.update(line.time_ms, line.score, line.share)
+            state = alarm.state(line.time_ms + age_ms)
+        flags = state is State.POLYP, state in (State.STALE, State.FAILED), bool(line.share)
+        values.extend((line.frame or 0, line.time_ms, age_ms, *flags))
+    if not values:
+        raise InputError(f"{path} holds no frames. Run ctrt-predict again.")
+    numbers, times, ages, raised, unknown, marked = np.asarray(values).reshape(-1, 6).T
+    if (np.diff(numbers) <= 0).any():
+        raise InputError(f"{path} has frames out of order. Run ctrt-predict again.")
+    frames = np.arange(numbers[-1] + 1)
+    latest = np.searchsorted(numbers, frames, side="right") - 1
+    started, ran = latest >= 0, numbers[latest] == frames
+    time_ms = np.interp(frames, numbers, times)
+    return Timeline(
+        time_ms,
+        time_ms + ages[latest],
+        started & (raised[latest] > 0),
+        ~started | (unknown[latest] > 0),
+        ran & (marked[latest] > 0),
+    )
+
+
+def _frame_lines(path: Path) -> Iterator[_Line]:
+    decoder = msgspec.json.Decoder(_Line)
+    with path.open("rb") as file:
+        for number, text in enumerate(file, start=1):
+            try:
+                line = decoder.decode(text)
+            except msgspec.DecodeError as error:
+                raise InputError(
+                    f"{path}, line {number}, is not as ctrt-predict writes it: {error}."
+                ) from None
+            if line.frame is not None:
+                yield line

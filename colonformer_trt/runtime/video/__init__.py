@@ -1,0 +1,1 @@
+"""Moving pictures: cameras, overlapped stages, alarms and events."""

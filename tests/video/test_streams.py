@@ -1,0 +1,134 @@
+import threading
+import tracemalloc
+import weakref
+from contextlib import closing
+from itertools import count
+
+import numpy as np
+import pytest
+
+from colonformer_trt import InputError
+from colonformer_trt.core.frames import FrameFormat, Size
+from colonformer_trt.data.video import Frame
+from colonformer_trt.runtime.video.alarm import Alarm, State
+from colonformer_trt.runtime.video.handover import DEPTH, Channel, consumed
+from colonformer_trt.runtime.video.streams import file_steps, live_steps
+from colonformer_trt.runtime.video.writer import in_real_time
+from tests.video.doubles import blue_finder, picture
+
+SMALL = Size(16, 16)
+PATIENCE_S = 60
+
+
+class FastCamera:
+    """Simulated time, in which a frame comes every millisecond and the model takes five."""
+
+    def __init__(self, frames):
+        self.frames, self.now_ms = frames, 0
+        self.alive = weakref.WeakValueDictionary()
+        self._due, self._sent = threading.Semaphore(1), threading.Semaphore(0)
+        self.result_taken = threading.Semaphore(1)
+        self._calls = count()
+
+    def __iter__(self):
+        for number in range(self.frames):
+            assert self._due.acquire(timeout=PATIENCE_S)
+            self.now_ms = number
+            self.alive[number] = frame = picture(None, SMALL)
+            yield frame
+            if number:
+                self._sent.release()
+
+    def run_model(self):
+        assert self.result_taken.acquire(timeout=PATIENCE_S)
+        end_ms = 5 * next(self._calls) + 5
+        for _ in range(end_ms - 5, min(end_ms, self.frames - 1)):
+            self._due.release()
+            assert self._sent.acquire(timeout=PATIENCE_S)
+        self.now_ms = end_ms
+
+
+def test_a_source_five_times_faster_leaves_memory_flat_and_masks_fresh():
+    camera = FastCamera(10_000)
+    segment = blue_finder(before_each=camera.run_model, frame=FrameFormat(SMALL))
+    done = dropped = 0
+    memory = {}
+    tracemalloc.start()
+    try:
+        for step in live_steps(segment, camera, Alarm(), clock=lambda: camera.now_ms / 1000):
+            assert 5 - 1e-6 <= step.age_ms < 2 * 5
+            assert len(camera.alive) <= 4
+            done, dropped = done + 1, dropped + step.dropped
+            if done in (200, 2000):
+                memory[done] = tracemalloc.get_traced_memory()[0]
+            camera.result_taken.release()
+    finally:
+        tracemalloc.stop()
+    assert (done, dropped) == (2001, 7999)
+    assert memory[2000] - memory[200] < 100_000  # the frames between them hold 7 MB
+
+
+def test_a_result_that_comes_late_is_stale():
+    now = [0.0]
+    segment = blue_finder(before_each=lambda: now.append(0.501))
+    steps = live_steps(segment, [picture(None)], Alarm(), clock=lambda: now[-1])
+    assert [step.state for step in steps if step.frame] == [State.STALE]
+
+
+def test_a_files_stages_run_at_once_and_keep_every_frame():
+    decoded, calls = [], count()
+    decoder_ahead, model_ahead = threading.Event(), threading.Event()
+
+    def frames():
+        for number in range(500):
+            decoded.append(number)
+            if number == 2:
+                decoder_ahead.set()
+            yield Frame(number, 10.0 * number, picture(None, SMALL))
+
+    def run_model():
+        assert decoder_ahead.wait(PATIENCE_S)
+        if next(calls) == 3:
+            model_ahead.set()
+
+    numbers = []
+    for step in file_steps(blue_finder(before_each=run_model), frames(), Alarm()):
+        assert model_ahead.wait(PATIENCE_S)
+        numbers.append(step.frame.number)
+        assert len(decoded) - len(numbers) <= 2 * DEPTH + 4
+    assert numbers == list(range(500))
+
+
+@pytest.mark.parametrize("steps", [file_steps, live_steps])
+def test_an_error_on_a_thread_reaches_the_caller(steps):
+    def broken():
+        raise InputError("unplugged")
+        yield
+
+    with pytest.raises(InputError, match="unplugged"):
+        list(steps(blue_finder(), broken(), Alarm()))
+
+
+def test_leaving_early_ends_the_threads():
+    before = set(threading.enumerate())
+    endless = (Frame(number, number, picture()) for number in count())
+    with closing(file_steps(blue_finder(), endless, Alarm())) as steps:
+        next(steps)
+    assert set(threading.enumerate()) <= before
+
+
+def test_an_encoders_error_stops_its_feeder():
+    def encode(_):
+        raise InputError("disk full")
+
+    with pytest.raises(InputError, match="disk full"), consumed(encode) as feed:
+        for number in count():
+            feed(number)
+
+
+def test_a_live_recording_plays_at_the_true_speed():
+    frames = Channel()
+    for number, time_ms in enumerate([0, 10, 110, 420]):
+        frames.put(Frame(number, time_ms, np.uint8(number)))
+    frames.close()
+    assert list(in_real_time(frames, fps=10)) == [0, 2, 2, 2, 3]
