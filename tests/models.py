@@ -11,6 +11,12 @@ from tests.reference.published_checkpoint import formula_tensor
 
 SMALL = Size(96, 64)
 XXS = Architecture("XXS")
+ABLATIONS = [
+    Architecture("XXS", encoder="pvt"),
+    Architecture("XXS", refinement="a-ra"),
+    Architecture("XXS", refinement="none"),
+    Architecture("XXS", decoder="mlp", refinement="none"),
+]
 
 
 def formula_checkpoint(architecture=XXS, size=SMALL, **info):

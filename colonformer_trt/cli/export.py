@@ -27,6 +27,9 @@ def command(
     calib: Annotated[
         Path | None, Option(help="Unlabelled images or a video, to measure value ranges on.")
     ] = None,
+    calib_method: Annotated[
+        str | None, Option(help="For INT8: minmax, percentile or entropy. [default: minmax]")
+    ] = None,
     size: Annotated[
         str | None, Option(help="The network's size, 352 or WxH. [default: the checkpoint's]")
     ] = None,
@@ -83,6 +86,7 @@ def command(
         refinement=refinement,
         profile=profile,
         calib=calib,
+        calib_method=calib_method,
         data=data,
         out=out,
         precision=chosen[0] if chosen else None,

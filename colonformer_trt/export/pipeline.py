@@ -14,21 +14,24 @@ from colonformer_trt.core.manifest import Contract, Cost, Manifest, Precision, l
 from colonformer_trt.core.options import choose
 from colonformer_trt.core.progress import note, track
 from colonformer_trt.core.variants import WeightsInfo
-from colonformer_trt.data.datasets import find_images
-from colonformer_trt.data.images import read_image
 from colonformer_trt.data.pixels import encode_batches
 from colonformer_trt.data.synthetic import probe_images
 from colonformer_trt.engine.library import Unavailable
 from colonformer_trt.engine.targets import Target, choose_target
+from colonformer_trt.evaluation.gate.limits import default_limits
 from colonformer_trt.export.build import add_engine, require_target
 from colonformer_trt.export.checks import Answer, reference_answers
 from colonformer_trt.export.graphs import Graph, fp16_graph, fp32_graph
 from colonformer_trt.export.profile import Profile
+from colonformer_trt.export.quantize import int8_graph
+from colonformer_trt.export.samples import Samples
 from colonformer_trt.export.weights import find_weights
+from colonformer_trt.graph.calibration import Method
 from colonformer_trt.graph.editing import serialize
 from colonformer_trt.graph.macs import count_macs
 from colonformer_trt.model.checkpoint import Checkpoint
 from colonformer_trt.model.cost import plain_cost
+from colonformer_trt.runtime.simulation import simulated_backend
 
 RANGE_FRAMES = 32
 COMPARED_FRAMES = 3
@@ -61,8 +64,9 @@ def export(
     settings = Profile.load(profile, **options)
     precision: Precision = choose("precision", settings.precision, Precision)
     target, no_engine = _plan_engine(settings)
-    real = find_images(Path(source)) if (source := calib or data) else []
-    real = real[:: max(1, len(real) // RANGE_FRAMES)][:RANGE_FRAMES]
+    if precision == "int8" and calib is None:
+        raise InputError("--int8 needs real frames to calibrate on. Give --calib DIR, or a video.")
+    samples = Samples(source, settings.frame_format()) if (source := calib or data) else None
     weights = find_weights(
         checkpoint, variant=variant, encoder=encoder, decoder=decoder, refinement=refinement
     )
@@ -71,24 +75,41 @@ def export(
     path = Path(out) if out else Path("bundles", _folder_name(info, contract, precision))
     _check_destination(path, info)
     note(f"Weights: {weights.found_as}")
-
-    # Scenes come first, and one for each slot, because the first batch is the known answer.
-    probes = probe_images(contract.network_size, scenes=max(2, contract.batch))
-    images = chain(probes, map(read_image, real[:COMPARED_FRAMES]))
-    batches = track(encode_batches(images, contract), "Running the PyTorch model")
-    answers = reference_answers(weights.checkpoint, contract, batches)
-    frames = "real and synthetic" if real else "synthetic"
-    graph = fp32 = fp32_graph(weights.checkpoint, contract, answers, frames)
-    if precision != "fp32":
-        graph = fp16_graph(fp32, contract, answers, frames, map(read_image, real[COMPARED_FRAMES:]))
+    graph, known = _checked_graph(weights.checkpoint, contract, settings, samples)
 
     with atomic_folder(path) as folder:
-        bundle = _write(folder, graph, weights.checkpoint, contract, precision, answers[0])
-        del graph, fp32
+        bundle = _write(folder, graph, weights.checkpoint, contract, settings, known)
+        del graph
         if target:
             bundle = add_engine(bundle, target)
         _check_destination(path, info)
     return Exported(Bundle(path, bundle.manifest), weights.found_as, no_engine)
+
+
+def _checked_graph(
+    checkpoint: Checkpoint, contract: Contract, settings: Profile, samples: Samples | None
+) -> tuple[Graph, Answer]:
+    """The graph at the profile's precision, and its known answer."""
+    # Scenes come first, and one for each slot, because the first batch is the known answer.
+    probes = probe_images(contract.network_size, scenes=max(2, contract.batch))
+    images = chain(probes, samples.spread(COMPARED_FRAMES) if samples else ())
+    batches = track(encode_batches(images, contract), "Running the PyTorch model")
+    answers = reference_answers(checkpoint, contract, batches)
+    frames = "real and synthetic" if samples else "synthetic"
+    fp32 = fp32_graph(checkpoint, contract, answers, frames)
+    if settings.precision == "fp32":
+        return fp32, answers[0]
+    real = samples.spread(RANGE_FRAMES) if samples else ()
+    fp16 = fp16_graph(fp32, contract, answers, frames, real)
+    if settings.precision == "fp16":
+        return fp16, answers[0]
+    assert samples is not None
+    limits = default_limits("int8") | settings.gate.given if checkpoint.info.trained else None
+    method = choose("calibration method", settings.calib_method, Method)
+    int8 = int8_graph(fp32, fp16, contract, samples, method, limits)
+    # A made-up frame may clip, so its right answer is the INT8 graph's own.
+    frame = answers[0].frames
+    return int8, Answer(frame, simulated_backend(int8.model, contract).submit(list(frame))().logits)
 
 
 def _plan_engine(settings: Profile) -> tuple[Target | None, str | None]:
@@ -134,9 +155,10 @@ def _write(
     graph: Graph,
     checkpoint: Checkpoint,
     contract: Contract,
-    precision: Precision,
+    settings: Profile,
     known: Answer,
 ) -> Bundle:
+    precision: Precision = choose("precision", settings.precision, Precision)
     (folder / GRAPH).write_bytes(serialize(graph.model))
     (folder / KNOWN_FRAME).write_bytes(known.frames.tobytes())
     (folder / KNOWN_LOGITS).write_bytes(known.logits.astype("<f4").tobytes())
@@ -150,6 +172,7 @@ def _write(
         int8=graph.int8,
         cost=Cost(*plain, graph_macs=count_macs(graph.model)),
         known_answer_tolerance=logit_tolerance(precision, float(np.abs(known.logits).max())),
+        gate_limits=settings.gate.given,
         files={name: sha256(folder / name) for name in (GRAPH, KNOWN_FRAME, KNOWN_LOGITS)},
         tools=versions("torch", "onnx", "onnxscript", "onnxsim", "onnxruntime"),
         checks=graph.checks,

@@ -11,6 +11,8 @@ from colonformer_trt.core.manifest import Contract, Precision, make_contract
 from colonformer_trt.core.options import Record, choose, convert, read_toml
 from colonformer_trt.core.variants import WeightsInfo
 from colonformer_trt.engine.targets import parse_target
+from colonformer_trt.evaluation.gate.limits import GateLimits
+from colonformer_trt.graph.calibration import Method
 
 
 class Profile(Record, frozen=True):
@@ -26,6 +28,8 @@ class Profile(Record, frozen=True):
     threshold: float = 0.5
     engine: bool = True
     target: str | None = None
+    calib_method: str = "minmax"
+    gate: GateLimits = GateLimits()
 
     @classmethod
     def load(cls, path: Path | str | None = None, **options: Any) -> "Profile":
@@ -43,14 +47,15 @@ class Profile(Record, frozen=True):
             parse_target(profile.target)
             if not profile.engine:
                 raise InputError("A target is for building an engine. Drop it, or --no-engine.")
+        choose("calibration method", profile.calib_method, Method)
         precision = choose("precision", profile.precision, Precision)
         return msgspec.structs.replace(profile, precision=precision)
 
     def contract(self, weights: WeightsInfo) -> Contract:
         size = None if self.size is None else Size.parse(self.size)
-        return make_contract(weights, size, self._frame_format(), self.batch, self.threshold)
+        return make_contract(weights, size, self.frame_format(), self.batch, self.threshold)
 
-    def _frame_format(self) -> FrameFormat | None:
+    def frame_format(self) -> FrameFormat | None:
         if self.frame is None:
             if self.pixel_format or self.color or self.crop:
                 raise InputError("--pixel-format, --color and --crop need --frame WxH.")

@@ -1,5 +1,6 @@
 """From the rewritten PyTorch model to a simplified FP32 ONNX graph."""
 
+import importlib.util
 import logging
 import warnings
 from collections.abc import Iterator
@@ -7,7 +8,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import onnx_ir as ir
-import onnxsim
 import torch
 from onnxscript import opset19 as op
 from onnxscript import optimizer
@@ -54,13 +54,20 @@ def trace(model: torch.nn.Module, contract: Contract) -> ir.Model:
             verbose=False,
         )
     assert program is not None
-    model_proto = ir.to_proto(_tidy(program.model))
-    del program
-    # As Gemm, a linear layer would need a Reshape on each side.
-    skipped = ["fuse_matmul_add_bias_into_gemm_batched"]
-    simplified = ir.from_proto(onnxsim.simplify(model_proto, skipped_optimizers=skipped)[0])
+    simplified = _simplify(_tidy(program.model))
     name_the_rest(simplified)
     return simplified
+
+
+def _simplify(model: ir.Model) -> ir.Model:
+    """The GPU check also runs on bare machines, where the exporter's own optimiser stands in."""
+    if not importlib.util.find_spec("onnxsim"):
+        return optimizer.optimize(model)
+    import onnxsim
+
+    # As Gemm, a linear layer would need a Reshape on each side.
+    skipped = ["fuse_matmul_add_bias_into_gemm_batched"]
+    return ir.from_proto(onnxsim.simplify(ir.to_proto(model), skipped_optimizers=skipped)[0])
 
 
 def _tidy(model: ir.Model) -> ir.Model:

@@ -6,7 +6,9 @@ from typing import Any
 import onnxruntime
 
 
-def cpu_session(model: Path | bytes, *, as_written: bool = False) -> Any:
+def cpu_session(
+    model: Path | bytes, *, as_written: bool = False, profile_in: Path | None = None
+) -> Any:
     """`as_written` runs each node unfused and in file order, for graphs with probes in them."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
@@ -14,6 +16,9 @@ def cpu_session(model: Path | bytes, *, as_written: bool = False) -> Any:
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     # Between runs the cores are needed for decoding and drawing.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    if profile_in:
+        options.enable_profiling = True
+        options.profile_file_prefix = str(profile_in / "profile")
     if as_written:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # The default order runs probes last, which keeps every tensor alive until then.

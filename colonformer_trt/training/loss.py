@@ -14,9 +14,11 @@ PIXELS = (1, 2, 3)
 
 def boundary_weights(masks: Tensor) -> Tensor:
     """1 + λβ for B×1×H×W masks of 0 and 1. What lies outside the frame counts as background."""
-    half = NEIGHBOURHOOD // 2
-    local = F.avg_pool2d(F.pad(masks, (half,) * 4), (1, NEIGHBOURHOOD), 1)
-    local = F.avg_pool2d(local, (NEIGHBOURHOOD, 1), 1)
+
+    def window(length: int) -> Tensor:
+        return masks.new_ones(length, length).triu(-(NEIGHBOURHOOD // 2)).tril(NEIGHBOURHOOD // 2)
+
+    local = window(masks.shape[2]) @ masks @ window(masks.shape[3]) / NEIGHBOURHOOD**2
     return 1 + BOUNDARY_GAIN * (local - masks).abs()
 
 

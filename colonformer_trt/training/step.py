@@ -15,8 +15,9 @@ from colonformer_trt.training.augmentation import prepare
 from colonformer_trt.training.loss import segmentation_loss
 from colonformer_trt.training.recipe import Recipe
 
-# cuDNN's attention is left out: it compiles kernels for each new shape.
-ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+# cuDNN's attention is left out: it compiles kernels for each new shape. On a CPU, with so few
+# keys, plain matrix products are quicker than any fused kernel.
+GPU_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class InputScaling(nn.Module):
@@ -43,9 +44,8 @@ class TrainingStep:
         self.forward: nn.Module = self.network  # or its distributed wrapper
         self.scale_input = InputScaling(info).to(device)
         on_gpu = device.type == "cuda"
-        self.bf16 = (
-            recipe.mixed_precision and on_gpu and torch.cuda.get_device_capability(device)[0] >= 8
-        )
+        self.bf16 = recipe.mixed_precision and _has_bf16(device)
+        self._attention = GPU_ATTENTION if on_gpu else [SDPBackend.MATH]
         if on_gpu:
             run_groups_densely(self.network)
         self.learning_rate = torch.tensor(recipe.learning_rate, device=device)
@@ -64,7 +64,7 @@ class TrainingStep:
         """Learn from B×H×W×4 uint8 (RGB and mask) at `size`, and add the loss to `loss_sum`."""
         images, masks = prepare(pixels, size, self.recipe.augmentation)
         precision = torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False)
-        with precision, sdpa_kernel(ATTENTION):
+        with precision, sdpa_kernel(self._attention):
             maps = self.forward(self.scale_input(images))
         loss = segmentation_loss(maps, masks)
         loss.backward()
@@ -97,6 +97,12 @@ class TrainingStep:
     def restore(self, saved: Mapping[str, Tensor]) -> None:
         for name, tensor in self.state().items():
             tensor.copy_(saved[name])
+
+
+def _has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def _adamw(parameters: list[nn.Parameter], rate: Tensor, decay: float) -> torch.optim.AdamW:

@@ -14,6 +14,7 @@ import safetensors.torch
 import torch
 
 from colonformer_trt.core.errors import CheckFailed, InputError
+from colonformer_trt.core.variants import Architecture
 from colonformer_trt.data.datasets import DataSet, find_datasets
 from colonformer_trt.model.checkpoint import load_checkpoint
 from colonformer_trt.training import run as run_module
@@ -31,8 +32,15 @@ def finished(polyp_folder, tmp_path_factory):
     return train(polyp_folder, recipe, tmp_path_factory.mktemp("finished"), device="cpu")
 
 
-def test_a_tiny_model_learns_synthetic_polyps(tmp_path):
-    recipe = TOY.changed(size=96, epochs=6, learning_rate=1e-2, mean=(0.6, 0.3, 0.3))
+@pytest.mark.parametrize(
+    ("refinement", "size", "epochs"),
+    [("none", 64, 3), pytest.param("ra-ra", 96, 6, marks=pytest.mark.slow)],
+)
+def test_a_tiny_model_learns_synthetic_polyps(tmp_path, refinement, size, epochs):
+    model = Architecture("XXS", refinement=refinement)
+    recipe = TOY.changed(
+        model=model, size=size, epochs=epochs, learning_rate=1e-2, mean=(0.6, 0.3, 0.3)
+    )
     recipe = recipe.changed(std=(0.2, 0.2, 0.2), validation=0.14, averaging=0.99)
     run = train(write_set(tmp_path / "data", 56), recipe, tmp_path / "run", device="cpu")
     assert unseen_dice(run.checkpoint) > 0.9

@@ -22,6 +22,11 @@ def _unit(source: plain.Unit, *, valid: bool = False) -> nn.Module:
     return nn.Sequential(Conv(*fold_batch_norm(source.conv, source.norm), valid=valid), nn.ReLU())
 
 
+def _both_axes(vertical: Tensor, horizontal: Tensor) -> Tensor:
+    """The matrix that applies both to a flattened map."""
+    return torch.einsum("ay,bx->abyx", vertical, horizontal).flatten(2).flatten(0, 1)
+
+
 class PyramidPooling(nn.Module):
     """All four pooled branches at once.
 
@@ -32,12 +37,10 @@ class PyramidPooling(nn.Module):
     def __init__(self, source: plain.UPerDecoder, rows: int, columns: int) -> None:
         super().__init__()
         pools = [
-            torch.kron(*(pooling_matrix(n, k).contiguous() for n in (rows, columns)))
-            for k in POOL_SIZES
+            _both_axes(pooling_matrix(rows, k), pooling_matrix(columns, k)) for k in POOL_SIZES
         ]
         spreads = [
-            torch.kron(*(resize_matrix(k, n).contiguous() for n in (rows, columns)))
-            for k in POOL_SIZES
+            _both_axes(resize_matrix(k, rows), resize_matrix(k, columns)) for k in POOL_SIZES
         ]
         weights, biases = zip(
             *(fold_batch_norm(unit.conv, unit.norm) for unit in source.pooled),

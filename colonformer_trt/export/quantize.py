@@ -1,0 +1,188 @@
+"""Making the INT8 graph: calibrate, then return layers to FP16 until the masks agree."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from colonformer_trt.core.errors import CheckFailed, InputError
+from colonformer_trt.core.manifest import Check, Contract, Quantization
+from colonformer_trt.core.progress import track
+from colonformer_trt.data.pixels import encode_batches
+from colonformer_trt.evaluation.gate.agreement import Agreement
+from colonformer_trt.evaluation.gate.limits import AT_LEAST, breaches
+from colonformer_trt.export.checks import Answer
+from colonformer_trt.export.graphs import Graph
+from colonformer_trt.export.samples import Samples
+from colonformer_trt.graph.calibration import Method, clipping_point, measure_histograms
+from colonformer_trt.graph.editing import serialize
+from colonformer_trt.graph.int8 import activation_names, eligible_layers, to_int8, with_switches
+from colonformer_trt.graph.macs import node_macs
+from colonformer_trt.graph.session import cpu_session
+from colonformer_trt.runtime.onnx_backend import OnnxBackend
+from colonformer_trt.runtime.simulation import simulated_backend
+
+MOST_FRAMES = 500
+HELD_OUT_EVERY = 5
+RANKING_BATCHES = 4
+# The shares of the eligible MACs that are tried in FP16, in turn.
+RETURNED_SHARES = (0.01, 0.03, 0.06, 0.1, 0.15, 0.25, 0.4, 0.6, 0.8)
+
+
+class _Trial(NamedTuple):
+    check: Check
+    worst_first: list[Answer]
+
+
+def int8_graph(
+    fp32: Graph,
+    fp16: Graph,
+    contract: Contract,
+    samples: Samples,
+    method: Method,
+    gate_limits: dict[str, float] | None,
+) -> Graph:
+    """`gate_limits` is None for untrained weights, whose masks mean nothing."""
+    macs = {
+        str(node.name): node_macs(node) // contract.batch for node in eligible_layers(fp16.model)
+    }
+    if not macs:
+        raise CheckFailed("No layer of this model has a range that INT8 can hold. Use --fp16.")
+    pictures = _Split(samples)
+    held_out = _answer(fp32.model, contract, pictures, gate_limits) if gate_limits else []
+    inputs = activation_names(fp32.model, macs)
+    batches = encode_batches(track(pictures.calibration(), "Calibrating"), contract)
+    histograms = measure_histograms(fp32.model, set(inputs.values()), batches)
+    peaks = {layer: clipping_point(histograms[name], method) for layer, name in inputs.items()}
+
+    returned: list[str] = []
+    checks = fp16.checks
+    if gate_limits:
+        search = _Search(fp32.model, fp16.model, contract, held_out, pictures.held_out_count)
+        returned, check = search.run(peaks, macs, _with_headroom(gate_limits))
+        checks = (*checks, check)
+    kept = {layer: peak for layer, peak in peaks.items() if layer not in returned}
+    quantization = Quantization(
+        method=method,
+        calibration_frames=pictures.calibration_count,
+        held_out_frames=pictures.held_out_count,
+        eligible_macs=sum(macs.values()),
+        int8_macs=sum(macs[layer] for layer in kept),
+        returned_to_fp16=tuple(returned),
+    )
+    return Graph(to_int8(fp16.model, kept), checks, fp16.half, quantization)
+
+
+def _with_headroom(limits: dict[str, float]) -> dict[str, float]:
+    """Stop at half the disagreement that the gate allows, since it will see other frames."""
+    return limits | {name: (1 + limits[name]) / 2 for name in AT_LEAST}
+
+
+class _Split:
+    """Every fifth picture is kept from calibration, to judge it."""
+
+    def __init__(self, samples: Samples) -> None:
+        self._samples, self.source = samples, samples.source
+        self.calibration_count = self.held_out_count = 0
+
+    def calibration(self) -> Iterator[NDArray[np.uint8]]:
+        for index, picture in enumerate(self._samples.spread(MOST_FRAMES)):
+            if index % HELD_OUT_EVERY != 1:
+                self.calibration_count += 1
+                yield picture
+
+    def held_out(self) -> Iterator[NDArray[np.uint8]]:
+        for index, picture in enumerate(self._samples.spread(MOST_FRAMES)):
+            if index % HELD_OUT_EVERY == 1:
+                self.held_out_count += 1
+                yield picture
+
+
+def _answer(
+    model: ir.Model, contract: Contract, pictures: _Split, limits: dict[str, float]
+) -> list[Answer]:
+    backend = OnnxBackend(serialize(model), contract)
+    batches = encode_batches(track(pictures.held_out(), "Running held-out frames"), contract)
+    answers = [Answer(batch, backend.submit(list(batch))().logits) for batch in batches]
+    if not answers:
+        raise InputError(f"{pictures.source} has only one frame. INT8 needs a hundred or so.")
+    clear = contract.logit_threshold + limits["speck_margin"]
+    if not any(answer.logits.max() > clear for answer in answers):
+        raise InputError(
+            f"The model finds no polyp in the frames held out from {pictures.source} "
+            f"({pictures.held_out_count}), so they cannot show that INT8 keeps polyps. "
+            "Give --calib more frames, with polyps among them."
+        )
+    return answers
+
+
+class _Search:
+    def __init__(
+        self, fp32: ir.Model, fp16: ir.Model, contract: Contract, answers: list[Answer], frames: int
+    ) -> None:
+        self._fp32, self._fp16, self._contract = fp32, fp16, contract
+        self._answers, self._frames = answers, frames
+
+    def run(
+        self, peaks: dict[str, float], macs: dict[str, int], limits: dict[str, float]
+    ) -> tuple[list[str], Check]:
+        """The layers to return to FP16, and the check that the graph then passes."""
+        trial = self._try(peaks, limits, "all eligible layers")
+        if trial.check.passed:
+            return [], trial.check
+        harm = self._harm(peaks, trial.worst_first[:RANKING_BATCHES])
+        ranked = sorted(peaks, key=lambda layer: -harm[layer] / macs[layer])
+        shares = np.array([*accumulate(macs[layer] for layer in ranked)]) / sum(macs.values())
+        counts = np.searchsorted(shares, RETURNED_SHARES, side="right").clip(1)
+        for count in np.unique(counts[counts < len(ranked)]):
+            kept = {layer: peaks[layer] for layer in ranked[count:]}
+            trial = self._try(kept, limits, f"{1 - shares[count - 1]:.0%} of the eligible MACs")
+            if trial.check.passed:
+                return ranked[:count], trial.check
+        measured = trial.check.measured
+        figures = (f"{name} {measured[name]:.4g}" for name in breaches(measured, limits))
+        raise CheckFailed(
+            f"INT8 changes the masks even with most layers back in FP16: {', '.join(figures)}.\n"
+            "Nothing was written. Use --fp16, another --calib-method, or more frames."
+        )
+
+    def _try(self, peaks: dict[str, float], limits: dict[str, float], what: str) -> _Trial:
+        backend = simulated_backend(to_int8(self._fp16, peaks), self._contract)
+        agreement, ranks = Agreement(self._contract, limits["speck_margin"]), []
+        for answer in track(self._answers, f"Checking INT8 on {what}"):
+            found = backend.submit(list(answer.frames))().logits
+            real = found[: self._frames - agreement.frames]  # the last batch is padded
+            ranks.append(min(each.rank for each in map(agreement.add, answer.logits, real)))
+        measured = agreement.measured
+        check = Check(
+            name="INT8 masks against the FP32 graph",
+            passed=not breaches(measured, limits) and not measured["non_finite_frames"],
+            backend=backend.name,
+            hardware=backend.hardware,
+            simulated=True,
+            data="real, held out from calibration",
+            frames=self._frames,
+            measured=measured,
+            limits={name: limit for name, limit in limits.items() if name in measured},
+        )
+        order = sorted(range(len(ranks)), key=ranks.__getitem__)
+        return _Trial(check, [self._answers[index] for index in order])
+
+    def _harm(self, peaks: dict[str, float], answers: list[Answer]) -> dict[str, float]:
+        """How far each layer, alone in INT8, moves the logits that are near the threshold."""
+        contract = self._contract
+        session = cpu_session(serialize(with_switches(self._fp32, peaks)))
+        harm = dict.fromkeys(peaks, 0.0)
+        for layer in track(peaks, "Ranking layers"):
+            switches = {name: np.array(name == layer) for name in peaks}
+            for frames, expected in answers:
+                feed = {contract.input.name: frames, **switches}
+                (found,) = session.run([contract.outputs[1].name], feed)
+                before, after = (
+                    np.tanh((x - contract.logit_threshold) / 2) for x in (expected, found)
+                )
+                harm[layer] += float(np.square(after - before).sum())
+        return harm

@@ -1,0 +1,85 @@
+"""FP16 is either protected or refused, never shipped wrong."""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+import torch
+
+from colonformer_trt import CheckFailed
+from colonformer_trt.core.manifest import make_contract
+from colonformer_trt.data.pixels import encode_batches
+from colonformer_trt.data.synthetic import probe_images, synthetic_scene
+from colonformer_trt.export import graphs
+from colonformer_trt.export.checks import compare, reference_answers
+from colonformer_trt.graph.editing import serialize
+from colonformer_trt.graph.half import FLOAT, HALF
+from colonformer_trt.runtime.onnx_backend import OnnxBackend
+from tests.models import SMALL, formula_checkpoint
+
+
+@pytest.fixture(scope="module")
+def extreme():
+    """The FP32 graph of a model whose values overflow FP16 in three places and vanish in one."""
+    checkpoint = formula_checkpoint()
+    network = checkpoint.network
+    with torch.no_grad():
+        for parameter in network.encoder.stages[2].embed.parameters():
+            parameter *= 1e6
+        network.encoder.stages[1].blocks[0].feed_forward.contract.weight *= 1e6
+        for parameter in network.decoder.fuse.norm.parameters():
+            parameter *= 1e-8
+        network.decoder.classify.weight *= 1e8
+    contract = make_contract(checkpoint.info)
+    answers = reference_answers(checkpoint, contract, encode_batches(probe_images(SMALL), contract))
+    return graphs.fp32_graph(checkpoint, contract, answers, "synthetic"), contract, answers
+
+
+@pytest.fixture(scope="module")
+def protected(extreme):
+    return graphs.fp16_graph(*extreme, "synthetic", [])
+
+
+def test_weights_that_overflow_are_protected(protected):
+    onnx.checker.check_model(ir.to_proto(protected.model), full_check=True)
+    kept = protected.half.kept_for_range
+    assert "encoder.stages.2.embed_norm/LayerNormalization" in kept
+    assert "encoder.stages.1.norm/LayerNormalization" in kept
+    assert not any(name.startswith(("encoder.stages.0", "encoder.stages.3")) for name in kept)
+    assert protected.half.largest_value <= 4096
+    assert protected.checks[-1].simulated
+
+
+def test_without_protection_the_check_refuses_them(extreme, monkeypatch):
+    monkeypatch.setattr(graphs, "unsafe_nodes", lambda *_: [])
+    with pytest.raises(CheckFailed, match="FP16 graph disagrees"), np.errstate(all="ignore"):
+        graphs.fp16_graph(*extreme, "synthetic", [])
+
+
+def test_axial_products_are_fp32_and_softmax_attention_is_fp16(protected):
+    products = [node for node in protected.model.graph if node.op_type == "MatMul"]
+    axial = [node.outputs[0].dtype for node in products if ".products/" in node.name]
+    softmax = [node.outputs[0].dtype for node in products if ".attention/" in node.name]
+    assert axial == [FLOAT] * 12
+    assert softmax == [HALF] * 16
+
+
+def test_the_manifest_says_where_ranges_came_from(extreme, protected):
+    assert protected.half.ranges_from == "synthetic"
+    given = graphs.fp16_graph(*extreme, "real", [synthetic_scene(SMALL, 9)[0]])
+    assert (given.half.ranges_from, given.half.frames) == ("real", protected.half.frames + 1)
+
+
+def test_a_graph_that_differs_from_the_model_is_refused(extreme):
+    graph, contract, answers = extreme
+    shifted = [answer._replace(logits=answer.logits + 0.01) for answer in answers]
+    with pytest.raises(CheckFailed, match=r"logits differ by 0\.01"):
+        compare(OnnxBackend(serialize(graph.model), contract), shifted, "fp32", "")
+
+
+def test_a_mask_that_does_not_follow_from_the_logits_is_refused(extreme):
+    graph, contract, answers = extreme
+    broken = graph.model.clone()
+    next(node for node in broken.graph if node.op_type == "GreaterOrEqual").op_type = "Less"
+    with pytest.raises(CheckFailed, match=r"[1-9]\d* mask pixels"):
+        compare(OnnxBackend(serialize(broken), contract), answers, "fp32", "")

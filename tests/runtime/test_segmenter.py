@@ -1,0 +1,235 @@
+import shutil
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pytest
+
+from colonformer_trt import CheckFailed, InputError, Segmenter
+from colonformer_trt.core.bundle import ENGINE, GRAPH, KNOWN_FRAME, KNOWN_LOGITS, MANIFEST
+from colonformer_trt.core.frames import Box, FrameFormat, Size
+from colonformer_trt.core.manifest import EngineInfo, make_contract
+from colonformer_trt.data.pixels import encode_frame
+from colonformer_trt.data.synthetic import synthetic_scene
+from colonformer_trt.engine.cuda import Gpu
+from colonformer_trt.engine.library import installed_libraries
+from colonformer_trt.model.checkpoint import load_checkpoint
+from colonformer_trt.model.deploy.network import Deployed
+from colonformer_trt.runtime import loader, tensorrt_backend
+from colonformer_trt.runtime.backend import Outputs
+from colonformer_trt.runtime.gpu_arrays import device_image, stream_handle
+from colonformer_trt.runtime.result import Result
+from colonformer_trt.runtime.torch_backend import TorchBackend
+from tests.bundles import reseal
+from tests.models import SMALL
+
+PICTURE = synthetic_scene(Size(301, 203), 0)[0]
+
+
+@pytest.fixture(scope="module")
+def segment(small_bundle):
+    with Segmenter(small_bundle) as segmenter:
+        yield segmenter
+
+
+@pytest.fixture
+def bundle(small_bundle, tmp_path):
+    return shutil.copytree(small_bundle, tmp_path / "bundle")
+
+
+def plain_segmenter(path, **options):
+    checkpoint = load_checkpoint(path)
+    contract = make_contract(checkpoint.info, **options)
+    backend = TorchBackend(Deployed(checkpoint, contract, rewrite=False), contract)
+    return Segmenter(loader.Loaded(backend, checkpoint.info))
+
+
+@pytest.mark.parametrize("size", [SMALL, Size(301, 203), Size(1, 1)], ids=str)
+def test_a_bundle_gives_the_plain_models_result_at_the_frames_size(segment, small_checkpoint, size):
+    frame = cv2.resize(PICTURE, (size.width, size.height))
+    found, expected = segment(frame), plain_segmenter(small_checkpoint)(frame)
+    assert (found.mask.shape, found.mask.dtype) == (frame.shape[:2], bool)
+    assert found.probability.dtype == np.float32
+    np.testing.assert_allclose(found.probability, expected.probability, atol=1e-5)
+    assert (found.mask == (found.probability >= 0.5)).mean() > 0.9999
+    assert found.area == found.mask.sum() == sum(each.area for each in found.detections)
+    assert found.score == pytest.approx(found.probability.max(), abs=1e-6)
+
+
+def test_views_and_declared_bgr_give_the_same_result(segment):
+    expected = segment(PICTURE).logits
+    bgr = PICTURE[..., ::-1].copy()
+    assert not np.allclose(segment(bgr).logits, expected, atol=1e-3)
+    for result in (
+        segment(bgr, channels="bgr"),
+        segment(bgr[..., ::-1]),
+        segment(np.asfortranarray(PICTURE)),
+        segment(np.dstack([PICTURE, PICTURE])[..., :3]),
+    ):
+        np.testing.assert_array_equal(result.logits, expected)
+
+
+def test_a_crop_gives_results_in_frame_coordinates(segment):
+    frame, crop = np.full((300, 400, 3), 255, np.uint8), Box(50, 70, 301, 203)
+    frame[crop.slices] = PICTURE
+    found, alone = segment(frame, crop=crop), segment(PICTURE)
+    np.testing.assert_array_equal(found.mask[crop.slices], alone.mask)
+    assert found.mask.sum() == alone.mask.sum() > 0
+    assert found.detections[0].box.y == alone.detections[0].box.y + 70
+
+
+@pytest.mark.parametrize(
+    ("frame", "cause"),
+    [
+        (PICTURE / 255, "uint8"),
+        (PICTURE.astype(np.uint16), "uint8"),
+        (PICTURE[..., 0], "shape"),
+        (PICTURE.transpose(2, 0, 1), "shape"),
+        (PICTURE[None], "shape"),
+        (PICTURE[:0], "from 1 pixel"),
+        (np.broadcast_to(np.uint8(0), (9000, 9000, 3)), "64 megapixels"),
+        (None, "NumPy array"),
+        ("photo.jpg", "NumPy array"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_unusable_frames_are_refused(segment, frame, cause):
+    with pytest.raises(InputError, match=cause):
+        segment(frame)
+
+
+def test_a_frame_bundle_takes_only_its_own_format(small_checkpoint):
+    taken = FrameFormat(Size(320, 240), "nv12", "bt601-limited", Box(10, 20, 301, 203))
+    segment = plain_segmenter(small_checkpoint, frame=taken)
+    frame = encode_frame(PICTURE, taken)
+    result = segment(frame)
+    assert result.mask.shape == (240, 320)
+    np.testing.assert_array_equal(segment(frame[..., 0]).mask, result.mask)
+    np.testing.assert_array_equal(segment(frame.ravel()).mask, result.mask)
+    assert (next(segment.images([PICTURE])).mask == result.mask[taken.view.slices]).mean() > 0.9999
+    with pytest.raises(InputError, match="320x240 nv12"):
+        segment(PICTURE)
+    with pytest.raises(InputError, match="as they are"):
+        segment(frame, channels="bgr")
+
+
+def test_a_stream_fills_batches_even_from_a_source_that_reuses_its_buffer(small_checkpoint):
+    frames = [synthetic_scene(SMALL, seed)[0] for seed in range(5)]
+    segment = plain_segmenter(small_checkpoint, batch=3)
+
+    def source():
+        buffer = np.empty_like(frames[0])
+        for frame in frames:
+            buffer[:] = frame
+            yield buffer
+
+    for found, frame in zip(list(segment.stream(source())), frames, strict=True):
+        np.testing.assert_allclose(found.logits, segment(frame).logits, atol=1e-5)
+
+
+def result_of(logits, contract):
+    outputs = Outputs(None, np.float32(logits)[None, None], np.zeros(1), np.zeros(1))
+    height, width = np.shape(logits)
+    return Result(lambda: outputs, 0, contract, Size(width, height), Box(0, 0, width, height))
+
+
+def test_regions_have_their_own_box_area_and_score(segment):
+    logits = np.full((8, 10), -9.0)
+    logits[1, 1] = logits[2, 2] = 2
+    logits[4:7, 5:9] = 0
+    found = result_of(logits, segment.contract).detections
+    assert [(each.box, each.area) for each in found] == [
+        (Box(5, 4, 4, 3), 12),
+        (Box(1, 1, 2, 2), 2),
+    ]
+    assert [each.score for each in found] == pytest.approx([0.5, 0.880797])
+
+
+def test_nan_logits_are_an_error_not_an_empty_mask(segment):
+    with pytest.raises(CheckFailed, match="NaN"):
+        _ = result_of([[np.nan, -1]], segment.contract).mask
+
+
+@pytest.mark.parametrize("name", [GRAPH, KNOWN_FRAME, KNOWN_LOGITS, MANIFEST])
+def test_a_cut_or_missing_file_is_named(bundle, name):
+    (bundle / name).write_bytes((bundle / name).read_bytes()[:-20])
+    with pytest.raises(InputError, match=f"{name}.*ctrt-export"):
+        Segmenter(bundle)
+    (bundle / name).unlink()
+    with pytest.raises(InputError, match=f"{name}.*ctrt-export"):
+        Segmenter(bundle)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"threshold": 0.5', '"threshold": 0.9', "was edited"),
+        ('"format_version": 1', '"format_version": 2, "novelty": 1', "Upgrade"),
+    ],
+)
+def test_a_changed_manifest_is_refused(bundle, old, new, cause):
+    (bundle / MANIFEST).write_text((bundle / MANIFEST).read_text().replace(old, new))
+    with pytest.raises(InputError, match=cause):
+        Segmenter(bundle)
+
+
+def test_a_wrong_answer_is_refused(bundle):
+    (np.fromfile(bundle / KNOWN_LOGITS, "<f4") + 0.01).tofile(bundle / KNOWN_LOGITS)
+    reseal(bundle)
+    with pytest.raises(CheckFailed, match="known-answer"):
+        Segmenter(bundle)
+
+
+@pytest.mark.skipif("tensorrt_rtx" not in installed_libraries(), reason="needs TensorRT-RTX")
+@pytest.mark.parametrize(
+    ("engine", "cause"),
+    [
+        (EngineInfo("tensorrt_rtx", "1.0", (86,), None), r"sm86, and this GPU is Orin \(sm87\)"),
+        (EngineInfo("tensorrt_rtx", "1.0", (87,), None), "TensorRT-RTX 1.0, and this machine has"),
+    ],
+)
+def test_with_a_gpu_a_foreign_engine_is_an_error(bundle, engine, cause, monkeypatch):
+    (bundle / ENGINE).write_bytes(b"plan")
+    reseal(bundle, engine=engine)
+    for module in (loader, tensorrt_backend):
+        monkeypatch.setattr(module, "current_gpu", lambda: Gpu("Orin", 87))
+    with pytest.raises(InputError, match=f"{cause}.*ctrt-build"):
+        Segmenter(bundle)
+    assert Segmenter(bundle, "onnxruntime").backend.name == "onnxruntime"
+
+
+def test_a_backend_that_cannot_run_the_model_is_refused(small_bundle, small_checkpoint):
+    for model, backend in ((small_bundle, "torch"), (small_checkpoint, "onnxruntime")):
+        with pytest.raises(InputError, match=f"{backend} runs"):
+            Segmenter(model, backend)
+    with pytest.raises(InputError, match=r"CUDA device|no engine"):
+        Segmenter(small_bundle, "tensorrt")
+
+
+def test_a_bundle_runs_without_importing_torch(small_bundle):
+    script = (
+        "import sys; from colonformer_trt import Segmenter; Segmenter(sys.argv[1]);"
+        "sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script, small_bundle], check=False).returncode == 0
+
+
+class OnGpu:
+    def __init__(self, array):
+        self.__cuda_array_interface__ = array.__array_interface__
+
+
+def test_gpu_arrays_may_pad_their_rows_but_not_skip_within_them(segment):
+    image = device_image(OnGpu(PICTURE[:, :100]), "frame")
+    assert (image.rows, image.row_bytes, image.pitch) == (203, 300, 903)
+    for view in (PICTURE[:, ::2], PICTURE[::-1], PICTURE[..., ::-1], PICTURE.ravel()[::2]):
+        with pytest.raises(InputError, match="contiguous"):
+            device_image(OnGpu(view), "frame")
+    with pytest.raises(InputError, match="on the CPU"):
+        segment(OnGpu(PICTURE))
+
+
+@pytest.mark.parametrize("attribute", ["cuda_stream", "ptr", "handle"])
+def test_streams_of_torch_cupy_and_pycuda_are_understood(attribute):
+    assert stream_handle(type("Stream", (), {attribute: 7})()) == stream_handle(7) == 7
