@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from colonformer_trt.core.frames import FrameFormat, Size, luma_weights
+from colonformer_trt.core.frames import Color, FrameFormat, Size, luma_weights
 from colonformer_trt.core.manifest import Contract
 
 T = TypeVar("T")
@@ -19,6 +19,15 @@ def resize(image: NDArray[np.generic], size: Size) -> NDArray:
     if image.shape[:2] == (size.height, size.width):
         return image
     return cv2.resize(image, (size.width, size.height), interpolation=cv2.INTER_LINEAR)  # type: ignore[arg-type]
+
+
+def rgb_to_yuv(color: Color) -> NDArray[np.float64]:
+    """The 3×4 matrix that takes R, G, B bytes and a 1 to Y, U, V bytes."""
+    luma = np.array(luma_weights(color))
+    blue, red = (np.eye(3)[[2, 0]] - luma) / (2 * (1 - luma[[2, 0], None]))
+    limited = color.endswith("limited")
+    spans = np.array([219, 224, 224] if limited else [255] * 3)[:, None] / 255
+    return np.column_stack([np.stack([luma, blue, red]) * spans, [16 * limited, 128, 128]])
 
 
 def encode_frame(image: NDArray[np.uint8], frame: FrameFormat) -> NDArray[np.uint8]:
@@ -34,12 +43,7 @@ def encode_frame(image: NDArray[np.uint8], frame: FrameFormat) -> NDArray[np.uin
     if frame.color is None:
         code = getattr(cv2, f"COLOR_RGB2{frame.pixel_format.upper()}")
         return np.asarray(cv2.cvtColor(rgb, code))
-    luma = np.array(luma_weights(frame.color))
-    blue, red = (np.eye(3)[[2, 0]] - luma) / (2 * (1 - luma[[2, 0], None]))
-    limited = frame.color.endswith("limited")
-    spans = np.array([219, 224, 224] if limited else [255] * 3)[:, None] / 255
-    matrix = np.column_stack([np.stack([luma, blue, red]) * spans, [16 * limited, 128, 128]])
-    yuv = cv2.transform(rgb, matrix)
+    yuv = cv2.transform(rgb, rgb_to_yuv(frame.color))
     chroma = yuv[:, ::2, 1:].reshape(frame.size.height, frame.size.width)  # U, V, U, V, ...
     if frame.pixel_format == "nv12":
         return np.vstack([yuv[..., 0], cv2.addWeighted(chroma[::2], 0.5, chroma[1::2], 0.5, 0)])[

@@ -1,9 +1,11 @@
 """A bundle's TensorRT engine, captured in a CUDA graph."""
 
+from pathlib import Path
 from typing import Any
 
 from colonformer_trt.core.bundle import ENGINE, Bundle
 from colonformer_trt.core.errors import CtrtError, InputError
+from colonformer_trt.core.manifest import Contract
 from colonformer_trt.engine.cuda import checked, current_gpu
 from colonformer_trt.engine.library import TITLES, Library, Unavailable, load_library
 from colonformer_trt.engine.targets import name_targets
@@ -31,13 +33,14 @@ def library_for(bundle: Bundle) -> Library:
     return library
 
 
-class TensorRTBackend(GpuBackend):
+class EngineBackend(GpuBackend):
+    """Any engine file with the contract's tensors. `cure` ends an error's message."""
+
     name = "tensorrt"
 
-    def __init__(self, bundle: Bundle) -> None:
-        self._bundle = bundle
-        self._library = library_for(bundle)
-        super().__init__(bundle.manifest.contract)
+    def __init__(self, plan: Path, library: Library, contract: Contract, cure: str) -> None:
+        self._plan, self._library, self._cure = plan, library, cure
+        super().__init__(contract)
         self.description = f"{self._library} on {self.hardware}"
 
     def _capture(self) -> tuple[Any, int, list[int]]:
@@ -47,7 +50,7 @@ class TensorRTBackend(GpuBackend):
         for name in ("_runtime", "_engine", "execution"):
             self._cleanup.callback(self.__dict__.pop, name, None)
         self._runtime = library.api.Runtime(library.logger)
-        plan = (self._bundle.path / ENGINE).read_bytes()
+        plan = self._plan.read_bytes()
         self._engine = self._require(self._runtime.deserialize_cuda_engine(plan), "load")
         self.execution = self._require(self._engine.create_execution_context(), "start")
         addresses = []
@@ -70,6 +73,12 @@ class TensorRTBackend(GpuBackend):
         if outcome is None or outcome is False:
             raise CtrtError(
                 f"{self._library} could not {verb} the engine: {self._library.take_errors()}\n"
-                f"Build it again on this machine: {self._bundle.build_command}"
+                f"{self._cure}"
             )
         return outcome
+
+
+class TensorRTBackend(EngineBackend):
+    def __init__(self, bundle: Bundle) -> None:
+        cure = f"Build it again on this machine: {bundle.build_command}"
+        super().__init__(bundle.path / ENGINE, library_for(bundle), bundle.manifest.contract, cure)
