@@ -102,7 +102,7 @@ def _compare(
     lost, added = _missing(reference, candidate, margin), _missing(candidate, reference, margin)
     expected, found = reference >= 0, candidate >= 0
     differing = np.count_nonzero(expected != found) - lost.speck_pixels - added.speck_pixels
-    marked = np.count_nonzero(expected) + np.count_nonzero(found)
+    marked = int(np.count_nonzero(expected) + np.count_nonzero(found))
     agreement = 1 - differing / max(marked, 2 * SMALL_AREA * reference.size)
     return FrameAgreement(float(agreement), lost.lesions, added.lesions, lost.specks + added.specks)
 

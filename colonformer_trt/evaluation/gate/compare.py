@@ -11,18 +11,18 @@ from numpy.typing import NDArray
 from colonformer_trt.core.bundle import ENGINE, GRAPH, Bundle
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.frames import Size
-from colonformer_trt.core.manifest import Check, Contract
+from colonformer_trt.core.manifest import Check, Contract, Manifest
 from colonformer_trt.core.progress import track
 from colonformer_trt.data.pixels import batched, encode_frame, resize
 from colonformer_trt.evaluation.gate.agreement import Agreement, FrameAgreement
 from colonformer_trt.evaluation.gate.dice import DiceChanges
 from colonformer_trt.evaluation.gate.frames import GateData, Picture
-from colonformer_trt.evaluation.gate.limits import breaches, default_limits
+from colonformer_trt.evaluation.gate.limits import breaches, default_limits, within
 from colonformer_trt.evaluation.gate.models import Reference, runs_engine, start_bundle
 from colonformer_trt.evaluation.gate.outputs import stray_pixels
 from colonformer_trt.evaluation.gate.results import (
     GATE,
-    GATE_ON_OTHER_WEIGHTS,
+    GATE_ON_OTHER_MODEL,
     Verification,
     WorstFrame,
 )
@@ -72,9 +72,9 @@ def run_gate(
     worst_float = float(np.finfo(np.float32).max)
     known_error = known_error if known_error < worst_float else worst_float
     measured = tally.measured | {"known_answer_error": known_error}
-    own_weights = reference.checkpoint_sha256 == manifest.checkpoint_sha256
+    unlike = list(_reference_caveats(manifest, reference))
     check = Check(
-        name=GATE if own_weights else GATE_ON_OTHER_WEIGHTS,
+        name=GATE_ON_OTHER_MODEL if unlike else GATE,
         passed=not breaches(measured, allowed),
         backend=running.name,
         hardware=running.hardware,
@@ -96,7 +96,7 @@ def run_gate(
         reference_checkpoint_sha256=reference.checkpoint_sha256,
         dice=tally.dice,
         worst=tally.worst,
-        caveats=[*_caveats(bundle, reference, check), *data.problems],
+        caveats=[*_run_caveats(manifest, check), *unlike, *data.problems],
     )
 
 
@@ -161,18 +161,24 @@ def _reference_frame(
     return encode_frame(seen, reference.frame)
 
 
-def _caveats(bundle: Bundle, reference: Reference, check: Check) -> Iterator[str]:
+def _run_caveats(manifest: Manifest, check: Check) -> Iterator[str]:
     if not check.engine_sha256:
         how = "This is a CPU simulation, not an engine's result." * check.simulated
         yield f"{how or 'No engine ran.'} Run ctrt-verify again on the device, after ctrt-build."
-    if check.name == GATE_ON_OTHER_WEIGHTS:
+    defaults = default_limits(manifest.precision).items()
+    if looser := [name for name, usual in defaults if not within(name, check.limits[name], usual)]:
+        yield f"These limits are looser than the defaults: {', '.join(looser)}."
+    if not check.measured["lesion_frames"]:
+        yield "The reference saw no lesion, so nothing shows that the bundle finds one."
+
+
+def _reference_caveats(manifest: Manifest, reference: Reference) -> Iterator[str]:
+    if reference.checkpoint_sha256 != manifest.checkpoint_sha256:
         yield "The reference is not from the checkpoint file that this bundle was exported from."
     if reference.precision != "fp32":
         yield f"The reference is itself {reference.precision.upper()}, so its own errors go unseen."
-    if (frame := reference.backend.contract.frame) != bundle.manifest.contract.frame:
+    if (frame := reference.backend.contract.frame) != manifest.contract.frame:
         yield (
             f"The reference takes {frame} frames, so the conversion counts as disagreement too. "
             "The checkpoint would take the bundle's own."
         )
-    if not check.measured["lesion_frames"]:
-        yield "The reference saw no lesion, so nothing shows that the bundle finds one."

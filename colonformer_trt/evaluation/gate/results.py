@@ -15,8 +15,8 @@ from colonformer_trt.evaluation.gate.dice import DiceChanges
 from colonformer_trt.evaluation.gate.limits import breaches
 
 GATE = "Parity gate"
-# A failure against weights that the bundle was not made from is no fault of the bundle's.
-GATE_ON_OTHER_WEIGHTS = "Parity gate against other weights"
+# A reference of other weights, precision or frames may differ through no fault of the bundle's.
+GATE_ON_OTHER_MODEL = "Parity gate against another model"
 
 
 class WorstFrame(NamedTuple):
@@ -33,7 +33,7 @@ class WorstFrame(NamedTuple):
 
 class Divergence(NamedTuple):
     layer: str
-    error: float  # the mean difference, as a share of the reference's mean magnitude
+    error: float  # the root mean square of the difference, as a share of the reference's
     largest_value: float  # in the reference
     finite: bool
 

@@ -4,7 +4,7 @@ from colonformer_trt.core.bundle import ENGINE, GRAPH
 from colonformer_trt.evaluation.gate.agreement import FrameAgreement
 from colonformer_trt.evaluation.gate.dice import SMALL_POLYP
 from colonformer_trt.evaluation.gate.limits import AT_LEAST
-from colonformer_trt.evaluation.gate.results import GATE, Diagnosis, Verification
+from colonformer_trt.evaluation.gate.results import Diagnosis, Verification
 from colonformer_trt.evaluation.tables import MISSING, TextTable
 
 # Each measure's label and number format, the gravest first.
@@ -40,7 +40,7 @@ def headline(result: Verification) -> str:
         seen, needed = check.measured["lesion_frames"], check.limits["lesion_frames"]
         return (
             f"{opening} agrees, but the reference saw a lesion in {seen:.0f} of {frames}, and the "
-            f"gate needs {needed:.0f}. Give --data frames that show polyps."
+            f"gate needs {needed:.0f}."
         )
     return f"{opening} agrees with the reference on {frames}."
 
@@ -71,7 +71,8 @@ def hash_chain(result: Verification) -> list[tuple[str, str, str]]:
     manifest, check = result.bundle.manifest, result.check
     graph = "simulated on the CPU" if check.simulated else "ran on the CPU"
     engine = "ran" if check.engine_sha256 else "did not run" if manifest.engine else "not built"
-    source = "the same checkpoint" if check.name == GATE else "ANOTHER checkpoint"
+    same = result.reference_checkpoint_sha256 == manifest.checkpoint_sha256
+    source = "the same checkpoint" if same else "ANOTHER checkpoint"
     links = [
         ("Checkpoint", manifest.checkpoint_sha256, "the bundle's source"),
         (GRAPH, manifest.files[GRAPH], "the engine's source" if check.engine_sha256 else graph),

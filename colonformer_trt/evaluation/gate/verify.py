@@ -1,5 +1,6 @@
 """The parity gate, from paths to a result recorded in the manifest."""
 
+import os
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -38,15 +39,17 @@ def verify(
     """
     opened = Bundle.open(bundle)
     require_trained(opened.manifest.weights, bundle)
+    if record and not os.access(opened.path, os.W_OK):
+        raise InputError(f"{bundle} is read-only, so it cannot hold the result. Add --no-record.")
     frames = GateData(data, every)
     judge = _open_reference(locate_model(reference), opened.manifest.contract)
     with closing(judge.backend):
         given = limits.given if limits else None
         result = run_gate(opened, judge, frames, limits=given, backend=backend)
-    return record_result(result) if record else result
+    return _record(result) if record else result
 
 
-def record_result(result: Verification) -> Verification:
+def _record(result: Verification) -> Verification:
     """The manifest is read afresh, since a long run leaves time for another command to write."""
     current = Bundle.open(result.bundle.path)
     if current.manifest.files != result.bundle.manifest.files:

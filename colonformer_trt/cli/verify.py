@@ -1,0 +1,77 @@
+"""ctrt-verify: the parity gate."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from colonformer_trt.cli.app import print_facts, print_table, run
+from colonformer_trt.core.errors import CheckFailed
+
+
+def command(
+    bundle: Annotated[Path, Argument(metavar="BUNDLE", help="The bundle to check.")],
+    reference: Annotated[
+        str, Option(metavar="MODEL", help="Its checkpoint, XXS, or an FP32 bundle (no PyTorch).")
+    ],
+    data: Annotated[
+        Path, Option(metavar="DIR", help="Images, a video, a labelled set, or a folder of sets.")
+    ],
+    profile: Annotated[
+        Path | None,
+        Option(metavar="TOML", help="Take limits from its [gate] table. [default: the bundle's]"),
+    ] = None,
+    backend: Annotated[str, Option(metavar="NAME", help="auto, tensorrt or onnxruntime.")] = "auto",
+    every: Annotated[int, Option(metavar="N", help="Take each Nth frame only.")] = 1,
+    diagnose: Annotated[
+        bool, Option("--diagnose", help="On failure, name the first layers that diverge.")
+    ] = False,
+    no_record: Annotated[
+        bool, Option("--no-record", help="Leave the bundle's manifest as it is.")
+    ] = False,
+    json: Annotated[Path | None, Option(metavar="FILE", help="Write the results as JSON.")] = None,
+    report: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Write an HTML report: verdict, worst frames, hashes."),
+    ] = None,
+) -> None:
+    """Check that a bundle gives its reference's masks on real frames. Exits 1 if it does not."""
+    from colonformer_trt.core.progress import note
+    from colonformer_trt.evaluation.gate import summary
+    from colonformer_trt.evaluation.gate.report import write_report
+    from colonformer_trt.evaluation.gate.verify import verify
+    from colonformer_trt.export import gate
+    from colonformer_trt.export.profile import Profile
+    from colonformer_trt.report.outputs import check_output
+
+    for path, suffix in ((json, ".json"), (report, ".html")):
+        check_output(path, [suffix])
+    limits = Profile.load(profile).gate
+    result = verify(
+        bundle, reference, data, limits=limits, backend=backend, every=every, record=not no_record
+    )
+    if diagnose:
+        result = gate.diagnose(result, reference)
+    print_facts([("Bundle", bundle), *summary.facts(result)])
+    for table in summary.tables(result):
+        print_table(table.header, table.rows, f"\n{table.title}")
+        if table.note:
+            print(table.note)
+    print()
+    print_facts([*(("Note", text) for text in result.caveats), ("Gate", summary.headline(result))])
+    if json:
+        result.write_json(json)
+    if report:
+        write_report(result, report)
+    for path in filter(None, (json, report)):
+        note(f"Wrote {path}")
+    if result.verdict == "inconclusive":
+        raise CheckFailed("The gate saw too few lesions. Give --data frames that show polyps.")
+    if not result.passed:
+        hints = ["--report FILE shows the worst frames."] * (not report)
+        hints += ["--diagnose names the first layers that diverge."] * (not diagnose)
+        raise CheckFailed(" ".join([f"{bundle} failed the gate. Do not deploy it.", *hints]))
+
+
+def main() -> None:
+    run(command)
