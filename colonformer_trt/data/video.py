@@ -73,21 +73,23 @@ class VideoFile:
 
     def __iter__(self) -> Iterator[Frame]:
         capture = self._open()
-        number, time_ms, damaged = 0, 0.0, 0
+        decoded, time_ms, damaged, skipped = 0, 0.0, 0, 0
         self.problem = self.remark = None
         try:
             while (failures := _advance(capture)) is not None:
                 stamp = capture.get(cv2.CAP_PROP_POS_MSEC)
                 # Raw streams have no timestamps, and AVI and MPEG have none for their last frames.
-                rising = stamp > time_ms or not number
+                rising = stamp > time_ms or not decoded
+                gap = round((stamp - time_ms) * self.fps / 1000) - bool(decoded)
                 time_ms = round(max(0.0, stamp) if rising else time_ms + 1000 / self.fps, 3)
                 damaged += failures
-                number += failures  # so that later frames still match their labels
-                yield Frame(number, time_ms, self._picture(capture))
-                number += 1
+                # A lost frame keeps its number, so that later ones still match their labels.
+                skipped = min(damaged, skipped + max(gap, 0))
+                yield Frame(decoded + skipped, time_ms, self._picture(capture))
+                decoded += 1
         finally:
             capture.release()
-        self._judge(number - damaged, time_ms + 1000 / self.fps, damaged)
+        self._judge(decoded, time_ms + 1000 / self.fps, damaged)
 
     def sample(self, count: int) -> Iterator[NDArray[np.uint8]]:
         """Up to `count` RGB frames, evenly spread and in order."""

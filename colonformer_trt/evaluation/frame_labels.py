@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +23,7 @@ _SPELLINGS = {
 }
 _COLUMNS = {spelling: column for column, spellings in _SPELLINGS.items() for spelling in spellings}
 _YES, _NO = ("1", "yes", "true"), ("", "0", "no", "false", "none", "-")
+_NO_NAME = (*_NO, "na", "n/a", "#n/a", "nan", "null")  # as R, pandas and databases write it
 # A spreadsheet may add ".0" or ",00". With three zeros it could be a thousand.
 _WHOLE_NUMBER = re.compile(r"([0-9]{1,9})(?:[.,]00?)?")
 
@@ -36,6 +38,7 @@ class FrameLabels:
     named: dict[str, list[Span]] = field(default_factory=dict)
     unnamed: list[Span] = field(default_factory=list)
     clear: list[Span] = field(default_factory=list)
+    no_names: set[str] = field(default_factory=set)  # how polyp_id says that there is none
 
     def polyps(self, video: str, frames: int) -> dict[str, NDArray[np.intp]]:
         """Each polyp's frames. Without names, each unbroken run of frames is one polyp."""
@@ -101,30 +104,33 @@ def read_frame_labels(source: Path | str) -> dict[str, FrameLabels]:
 
 def _add(labels: FrameLabels, row: dict[str, str]) -> None:
     name, answer = (_plain(row.get(column, "")) for column in ("polyp_id", "polyp"))
-    if name.lower() in _NO:
+    if name in _NO_NAME and not (name == "0" and answer in _YES):
+        labels.no_names.add(name)
         name = ""
-    if answer.lower() not in _YES + _NO:
+    if "polyp" not in row and labels.no_names > {"0"}:
+        raise InputError("polyp_id 0 could be a polyp or none. Number polyps from 1.")
+    if answer not in _YES + _NO:
         raise InputError(
-            f"{answer!r} is not 1 or 0. If that column tells polyps apart, call it polyp_id."
+            f"{row['polyp']!r} is not 1 or 0. If that column tells polyps apart, call it polyp_id."
         )
     # A bare list of frames is a list of those that show a polyp.
-    shown = answer.lower() in _YES if "polyp" in row else bool(name) or "polyp_id" not in row
+    shown = answer in _YES if "polyp" in row else bool(name) or "polyp_id" not in row
     if name and not shown:
-        raise InputError(f"it names polyp {name!r}, and also says that there is none.")
-    if not (row["first"] or row.get("last") or name or answer.lower() in _YES):
+        raise InputError(f"it names polyp {row['polyp_id']!r}, and also says that there is none.")
+    if not (row["first"] or row.get("last") or name or answer in _YES):
         return  # a video with no polyp
     span = _frame(row["first"]), _frame(row.get("last", row["first"]))
     if span[0] > span[1]:
         raise InputError(f"the last frame, {span[1]}, comes before the first, {span[0]}.")
     if name:
-        labels.named.setdefault(name, []).append(span)
+        labels.named.setdefault(name.upper(), []).append(span)
     else:
         (labels.unnamed if shown else labels.clear).append(span)
 
 
 def _plain(text: str) -> str:
     number = _WHOLE_NUMBER.fullmatch(text)
-    return str(int(number[1])) if number else text
+    return str(int(number[1])) if number else unicodedata.normalize("NFKC", text).lower()
 
 
 def _frame(text: str) -> int:

@@ -117,6 +117,8 @@ def test_labels_as_people_save_them(text):
 def test_named_polyps_can_return_and_share_a_frame():
     text = "first_frame,last_frame,polyp_id\n0,1,1\n1,2,2\n4,4,1.0\n"
     assert polyps(text) == {"1": [0, 1, 4], "2": [1, 2]}
+    assert polyps("frame,polyp_id\n0,a\n1,NA\n2,A\n", frames=3) == {"A": [0, 2]}
+    assert polyps("frame,polyp,polyp_id\n0,0,\n1,1,0\n", frames=2) == {"0": [1]}
 
 
 @pytest.mark.parametrize(
@@ -133,6 +135,7 @@ def test_named_polyps_can_return_and_share_a_frame():
         ("frame,polyp\n1,001,1\n", "more cells"),
         ("frame,polyp\n,1\n", "not a frame number"),
         ("frame,polyp,polyp_id\n1,0,A\n", "says that there is none"),
+        ("frame,polyp_id\n0,\n1,0\n", "Number polyps from 1"),
         ("start_frame,end_frame\n3,2\n", "comes before"),
         ("start_frame,end_frame\n3,999999999\n", "results end at frame 5"),
         ("frame,polyp\n0,0\n2,1\n", "no label for 4 frames of case, such as frame 1"),
