@@ -10,6 +10,13 @@ namespace {
 
 std::string library_name() { return "ONNX Runtime " + Ort::GetVersionString(); }
 
+void copy_rows(const uint8_t* from, size_t from_stride, uint8_t* to, size_t to_stride,
+               size_t row_bytes, size_t rows) {
+  for (size_t row = 0; row < rows; ++row) {
+    std::memcpy(to + row * to_stride, from + row * from_stride, row_bytes);
+  }
+}
+
 class OnnxBackend final : public Backend {
  public:
   explicit OnnxBackend(const Bundle& bundle) : session_(bundle) {}
@@ -17,17 +24,19 @@ class OnnxBackend final : public Backend {
   std::string description() const override { return library_name() + " on the CPU"; }
 
   void submit(const Job& job) override {
-    for (const auto& [data, stride, row_bytes, count, offset] : job.planes) {
-      uint8_t* packed = session_.data<uint8_t>(kFrame) + offset;
-      for (size_t row = 0; row < count; ++row) {
-        std::memcpy(packed + row * row_bytes, data + row * stride, row_bytes);
+    const bool frame_in_place = bind(kFrame, job.planes);
+    const bool mask_in_place = bind(kMask, job.masks);
+    if (!frame_in_place) {
+      for (const auto& [data, stride, row_bytes, count, offset] : job.planes) {
+        copy_rows(data, stride, session_.data<uint8_t>(kFrame) + offset, row_bytes, row_bytes,
+                  count);
       }
     }
     session_.run();
-    for (const auto& [data, stride, row_bytes, count, offset] : job.masks) {
-      const uint8_t* packed = session_.data<uint8_t>(kMask) + offset;
-      for (size_t row = 0; row < count; ++row) {
-        std::memcpy(data + row * stride, packed + row * row_bytes, row_bytes);
+    if (!mask_in_place) {
+      for (const auto& [data, stride, row_bytes, count, offset] : job.masks) {
+        copy_rows(session_.data<uint8_t>(kMask) + offset, row_bytes, data, stride, row_bytes,
+                  count);
       }
     }
   }
@@ -43,6 +52,16 @@ class OnnxBackend final : public Backend {
   }
 
  private:
+  // Memory that is laid out as the whole tensor is used in place. An input is only read.
+  template <typename Byte>
+  bool bind(TensorIndex tensor, const std::vector<Rows<Byte>>& parts) {
+    const bool whole = parts.size() == 1 && parts[0].stride == parts[0].row_bytes &&
+                       parts[0].row_bytes * parts[0].count == session_.bytes(tensor);
+    session_.bind(tensor,
+                  whole ? const_cast<uint8_t*>(parts[0].data) : session_.data<uint8_t>(tensor));
+    return whole;
+  }
+
   OnnxSession session_;
 };
 

@@ -30,6 +30,12 @@ ONNXTensorElementDataType onnx_type(Dtype dtype) {
   return ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
 }
 
+Ort::Value view(const Tensor& tensor, void* memory) {
+  return Ort::Value::CreateTensor(Ort::AllocatorWithDefaultOptions().GetInfo(), memory,
+                                  tensor.bytes(), tensor.shape.data(), tensor.shape.size(),
+                                  onnx_type(tensor.dtype));
+}
+
 }  // namespace
 
 OnnxSession::OnnxSession(const Bundle& bundle)
@@ -38,14 +44,20 @@ OnnxSession::OnnxSession(const Bundle& bundle)
   Ort::AllocatorWithDefaultOptions allocator;
   for (const Tensor& tensor : tensors_) {
     names_.push_back(tensor.name.c_str());
-    values_.push_back(Ort::Value::CreateTensor(allocator, tensor.shape.data(), tensor.shape.size(),
-                                               onnx_type(tensor.dtype)));
-    std::memset(values_.back().GetTensorMutableRawData(), 0, tensor.bytes());
+    buffers_.push_back(Ort::Value::CreateTensor(allocator, tensor.shape.data(), tensor.shape.size(),
+                                                onnx_type(tensor.dtype)));
+    void* memory = buffers_.back().GetTensorMutableRawData();
+    std::memset(memory, 0, tensor.bytes());
+    bound_.push_back(view(tensor, memory));
   }
 }
 
+void OnnxSession::bind(TensorIndex tensor, void* memory) {
+  if (bound_[tensor].GetTensorRawData() != memory) bound_[tensor] = view(tensors_[tensor], memory);
+}
+
 void OnnxSession::run() {
-  session_.Run(run_options_, &names_[kFrame], &values_[kFrame], 1, &names_[kMask], &values_[kMask],
+  session_.Run(run_options_, &names_[kFrame], &bound_[kFrame], 1, &names_[kMask], &bound_[kMask],
                kTensorCount - kMask);
 }
 

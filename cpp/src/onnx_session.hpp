@@ -11,11 +11,15 @@ class OnnxSession {
  public:
   explicit OnnxSession(const Bundle& bundle);
 
+  // Makes the graph use `memory` for a tensor: the caller's, or the session's own `data`.
+  void bind(TensorIndex tensor, void* memory);
   void run();
+
+  size_t bytes(TensorIndex tensor) const { return tensors_[tensor].bytes(); }
 
   template <typename Element>
   Element* data(TensorIndex tensor) {
-    return values_[tensor].GetTensorMutableData<Element>();
+    return buffers_[tensor].GetTensorMutableData<Element>();
   }
 
  private:
@@ -24,7 +28,8 @@ class OnnxSession {
   Ort::RunOptions run_options_;
   Ort::Session session_;
   std::vector<const char*> names_;
-  std::vector<Ort::Value> values_;
+  std::vector<Ort::Value> buffers_;
+  std::vector<Ort::Value> bound_;
 };
 
 }  // namespace ctrt

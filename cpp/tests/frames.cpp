@@ -18,7 +18,10 @@ TEST_SUITE("frames") {
   }
 
   TEST_CASE_FIXTURE(Sample, "the mask may be skipped") {
+    Image earlier = blank_mask();
+    model.segment(frame(pixels(0).plane()), earlier.mask());
     model.segment(frame(pixels(1).plane()));
+    check_mask(earlier, 0);  // the library has let go of it
     check_result(0, 1);
   }
 

@@ -36,10 +36,11 @@ def test_a_1080p_engine_with_strides_and_streams(build, backend, full_hd, suite)
     build.check_suite(suite, full_hd, backend, cases="any stride*")
 
 
-def test_1080p_uyvy_masks_equal_pythons(build, backend, full_hd):
+@pytest.mark.parametrize("padding", [0, 256])
+def test_1080p_uyvy_masks_equal_pythons(build, backend, full_hd, padding):
     frames = np.fromfile(full_hd / "frames.bin", np.uint8).reshape(FRAMES, 1080, 3840)
-    padded = np.pad(frames, ((0, 0), (0, 0), (0, 256)), constant_values=255).tobytes()
-    options = "--stride", 4096, "--backend", backend
+    padded = np.pad(frames, ((0, 0), (0, 0), (0, padding)), constant_values=255).tobytes()
+    options = "--stride", 3840 + padding, "--backend", backend
     done = run(build.example, full_hd / "bundle", "-", "-", *options, stdin=padded)
     assert done.returncode == 0, done.stderr
     masks = np.frombuffer(done.stdout, np.uint8)

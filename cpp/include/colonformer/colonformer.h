@@ -16,6 +16,7 @@
  * Separate models are independent.
  *
  * No function throws. The library allocates its buffers when a model is opened, never per frame.
+ * (ONNX Runtime itself does allocate as it runs.)
  */
 #ifndef COLONFORMER_COLONFORMER_H
 #define COLONFORMER_COLONFORMER_H
