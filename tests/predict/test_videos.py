@@ -68,7 +68,7 @@ def test_a_video_gives_lines_events_and_an_overlay(predict, monkeypatch, contrac
     assert times == [(500, 600, 1000), (1800, 1900, 2000)]
     for event in events:
         thumbnail = read_image(OUT / "events/case" / event["thumbnail"])
-        np.testing.assert_allclose(thumbnail[55, 100], POLYP, atol=12)
+        np.testing.assert_allclose(thumbnail[55 - VIEW.y, 100 - VIEW.x], POLYP, atol=12)
     overlay = list(VideoFile(OUT / "overlays/case.mp4"))
     assert len(overlay) == 21
     np.testing.assert_allclose(overlay[6].bgr[55, 100, ::-1], POLYP, atol=12)

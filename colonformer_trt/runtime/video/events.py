@@ -23,7 +23,7 @@ class Event:
 
 
 class EventFinder:
-    """Follows an alarm. It holds one picture: the open event's largest and surest."""
+    """Follows an alarm. It holds one picture: the view of the open event's best frame."""
 
     def __init__(self, alarm: Alarm) -> None:
         self._alarm = alarm
@@ -49,7 +49,7 @@ class EventFinder:
             event.alarm_ms = frame.time_ms
         # Frames before the alarm rises have no box drawn on them.
         if alarm.raised and (not self._best or result.score * result.area > self._best[0]):
-            self._best = result.score * result.area, frame.bgr
+            self._best = result.score * result.area, frame.bgr[result.view.slices]
             event.thumbnail_frame = frame.number
         return None
 
