@@ -1,0 +1,88 @@
+"""The plain network, as a user would run it in PyTorch or export it."""
+
+import importlib.util
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from colonformer_trt.bench.entries import Entry
+from colonformer_trt.bench.stock import stock_tensors
+from colonformer_trt.export.trace import OPSET, quiet_exporter
+
+
+class _Prediction(nn.Module):
+    """FP32 in and out. The small last map is all that is kept, as in a bundle."""
+
+    def __init__(self, entry: Entry, layout: torch.memory_format) -> None:
+        super().__init__()
+        self.dtype = torch.float16 if entry.precision == "fp16" else torch.float32
+        self.layout = layout
+        self.network = entry.weights.load().network.requires_grad_(False)
+        self.to(dtype=self.dtype, memory_format=layout)  # type: ignore[call-overload]
+        self.eval()
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self.network(image.to(self.dtype, memory_format=self.layout))[-1].float()
+
+
+def export_stock(entry: Entry, path: Path) -> None:
+    """torch.onnx.export with its own optimiser, then onnxsim if it is installed."""
+    image, logits = stock_tensors(entry.contract)
+    with quiet_exporter():
+        program = torch.onnx.export(
+            _Prediction(entry, torch.preserve_format),
+            (torch.zeros(image.shape),),
+            input_names=[image.name],
+            output_names=[logits.name],
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    if importlib.util.find_spec("onnxsim"):
+        import onnxsim
+
+        model = onnxsim.simplify(model)[0]
+    onnx.save(model, path)
+
+
+class TorchNetwork:
+    """Channels-last, but for FP32 on a GPU: that one is PyTorch as it comes."""
+
+    def __init__(self, entry: Entry) -> None:
+        compiled, device = entry.route == "compile", "cuda" if entry.on_gpu else "cpu"
+        as_it_comes = entry.on_gpu and entry.precision == "fp32"
+        torch.backends.cudnn.benchmark = True
+        layout = torch.contiguous_format if as_it_comes else torch.channels_last
+        model = _Prediction(entry, layout).to(device)
+        settings = [entry.precision.upper(), *["channels-last"] * (not as_it_comes)]
+        self._model = model.forward
+        self._no_gradients = torch.no_grad if compiled else torch.inference_mode
+        if compiled:
+            from torch._inductor import config
+
+            config.freezing = True  # folds BatchNorm and packs the weights
+            mode = "reduce-overhead" if entry.on_gpu else "default"
+            self._model = torch.compile(model, mode=mode, dynamic=False)
+            settings += ["frozen", f"{mode} mode"]
+        self._host = torch.zeros(stock_tensors(entry.contract)[0].shape, pin_memory=entry.on_gpu)
+        self._image = self._host.to(device)  # on the CPU, the same tensor
+        self.input = self._host.numpy()
+        how = "torch.compile in PyTorch" if compiled else "eager PyTorch"
+        self.description = f"{how} {torch.__version__}, {', '.join(settings)}"
+
+    def upload(self) -> None:
+        if self._image is not self._host:
+            self._image.copy_(self._host, non_blocking=True)
+
+    def launch(self) -> None:
+        with self._no_gradients():
+            self._logits = self._model(self._image)
+
+    def download(self) -> NDArray[np.float32]:
+        return self._logits.cpu().numpy()

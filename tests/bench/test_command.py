@@ -1,0 +1,188 @@
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+import pytest
+
+from colonformer_trt.bench import commands
+from colonformer_trt.bench.entries import model_entries, with_baselines
+from colonformer_trt.bench.making import make_graph
+from colonformer_trt.bench.material import gather, write_pictures
+from colonformer_trt.bench.process import child_environment
+from colonformer_trt.bench.results import Benchmark
+from colonformer_trt.bench.rivals import Preparation
+from colonformer_trt.bench.run import benchmark
+from colonformer_trt.bench.runners import open_runner
+from colonformer_trt.core.bundle import ENGINE, GRAPH, KNOWN_LOGITS, Bundle
+from colonformer_trt.core.frames import FrameFormat, Size
+from colonformer_trt.data.images import write_image
+from colonformer_trt.data.synthetic import synthetic_scene
+from colonformer_trt.engine.builder import build_engine
+from colonformer_trt.engine.cuda import current_gpu
+from colonformer_trt.engine.targets import choose_target
+from colonformer_trt.evaluation.evaluate import evaluate
+from tests.bundles import reseal
+from tests.support import ROOT
+
+SIZE = Size(160, 120)
+QUICK = "--seconds", 0.05, "--frame", SIZE, "--cpu"
+
+
+@pytest.fixture
+def data(tmp_path):
+    for seed in range(3):
+        image, mask = synthetic_scene(SIZE, seed)
+        write_image(tmp_path / "set" / "images" / f"{seed}.png", image)
+        write_image(tmp_path / "set" / "masks" / f"{seed}.png", mask & (seed > 0))
+    return tmp_path / "set"
+
+
+def read(path):
+    return msgspec.json.decode(path.read_bytes(), type=Benchmark)
+
+
+def entries_of(models, baselines=(), checkpoints=()):
+    options = {"gpu": False, "batches": [1], "baselines": baselines, "checkpoints": checkpoints}
+    return with_baselines(model_entries(models, **options))
+
+
+def test_bundles_are_measured_without_torch_and_a_wrong_one_stops_no_other(
+    small_bundle, data, tmp_path
+):
+    wrong = shutil.copytree(small_bundle, tmp_path / "wrong")
+    (np.fromfile(wrong / KNOWN_LOGITS, "<f4") + 1).tofile(wrong / KNOWN_LOGITS)
+    reseal(wrong)
+    (tmp_path / "torch.py").write_text("raise ImportError('no torch here')")  # in every process
+    environment = child_environment()
+    environment["PYTHONPATH"] = f"{tmp_path}:{environment['PYTHONPATH']}"
+    out = tmp_path / "out.json"
+    arguments = small_bundle, wrong, *QUICK, "--data", data, "--paced", 60, "--profile"
+    command = sys.executable, ROOT / "benchmarks" / "compare_engines.py", *arguments, "--json", out
+    done = subprocess.run([*map(str, command)], env=environment, capture_output=True, text=True)
+    assert done.returncode == 1, done.stderr
+    assert "Network p50" in done.stdout and "known-answer" in done.stdout
+
+    results, cost = read(out), Bundle.open(small_bundle).manifest.cost
+    (row,), (failure,) = results.rows, results.failures
+    assert (row.name, failure.name) == (str(small_bundle), str(wrong))
+    assert (row.parameters, row.run_macs) == (cost.parameters, cost.graph_macs)
+    assert row.file_bytes == (small_bundle / GRAPH).stat().st_size < row.host_bytes
+    assert (row.frame, row.marked_frames, row.paced.frames) == (FrameFormat(SIZE), 3, 3)
+    assert row.network.samples >= 10 and 0 < row.network.p50 <= row.network.worst
+    assert row.dice["set"] == pytest.approx(evaluate(small_bundle, data).sets["set"].dice)
+    assert {layer.calls for layer in row.layers} == {1} and row.nodes > 100
+    assert "Conv" in {layer.operator for layer in row.layers}
+    assert "onnxruntime" in results.machine.versions and "--paced 60" in results.command
+
+
+def test_eager_pytorch_gives_the_bundles_mask(small_bundle, small_checkpoint):
+    frame = synthetic_scene(SIZE, 0)[0]
+    entries = entries_of([small_bundle], ("eager",), [small_checkpoint])
+    ours, eager = (open_runner(entry, FrameFormat(SIZE)).segment(frame) for entry in entries)
+    np.testing.assert_allclose(eager[1], ours[1], atol=1e-3)
+    assert 0.1 < ours[0].mean() < 0.9 and (eager[0] == ours[0]).mean() > 0.999
+
+
+def test_models_with_one_task_share_their_baselines(small_bundle, small_checkpoint):
+    entries = entries_of([small_bundle] * 2, ("eager", "stock"), [small_checkpoint])
+    assert [entry.name for entry in entries][1:] == [
+        f"{small_bundle} (2)",
+        "XXS, eager PyTorch FP32",
+        "XXS, stock ONNX FP32",
+    ]
+
+
+def test_baselines_need_the_bundles_own_checkpoint(ctrt, small_bundle, tmp_path):
+    (other := tmp_path / "other.safetensors").write_bytes(b"other weights")
+    for given in ((), ("--checkpoint", other)):
+        code, _, err = ctrt("bench", small_bundle, "--baselines", *given)
+        assert code == 2 and "--checkpoint" in err
+        assert ("none of those given" in err) == bool(given)
+
+
+def test_a_model_that_is_not_ready_in_time_is_left_out(small_bundle, tmp_path):
+    with ExitStack() as stack:
+        preparation = Preparation(stack, tmp_path, gather(None), SIZE, jobs=1)
+        rivals, failures = preparation.run(
+            entries_of([small_bundle] * 2), deadline=time.monotonic()
+        )
+    assert not rivals and ["not ready" in failure.reason for failure in failures] == [True] * 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((), "Give a model"),
+        (("nowhere",), "no model at"),
+        (("XXS", "--paced", 0), "--paced must be above 0"),
+        (("XXS", "--seconds", "nan"), "--seconds must be above 0"),
+        (("XXS", "--jobs", 0), "--jobs must be above 0"),
+        (("XXS", "--batch", "1;2"), "batch sizes"),
+        (("XXS", "--frame", "99999x99999"), "megapixels"),
+        (("XXS", "--json", "notes.txt"), "must end with .json"),
+        (("XXS", "--data", "nowhere"), "does not exist"),
+        (("--suite", ROOT / "pyproject.toml"), "unknown field"),
+        (("--suite", ROOT / "benchmarks" / "gpu.toml", "--cpu"), "for a CUDA device"),
+    ],
+)
+def test_bad_usage_is_refused(ctrt, arguments, message):
+    code, _, err = ctrt("bench", *arguments)
+    assert code == 2 and message in err
+
+
+def test_images_without_masks_serve_as_frames(data):
+    material = gather(data / "images")
+    assert (len(material.pictures), material.datasets) == (3, [])
+
+
+@pytest.mark.skipif(bool(current_gpu()), reason="needs a machine with no GPU")
+def test_the_gpu_check_without_a_gpu_writes_nothing(tmp_path):
+    command = sys.executable, ROOT / "benchmarks" / "gpu_check.py", "--out", tmp_path / "gpu.json"
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert "needs a CUDA device" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_suite_is_exported_and_agrees_with_its_baselines(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (suite := tmp_path / "suite.toml").write_text(
+        'device = "cpu"\nseconds = 0.05\n[[models]]\nvariants = ["XS"]\nsize = 64\npytorch = true\n'
+        'batches = [2]\nframe = "320x240"\npixel_format = "uyvy"\nbaselines = ["eager", "stock"]'
+    )
+    results = benchmark(suite=suite, jobs=2, profile=True)
+    assert results.failures == []
+    bundle, checkpoint, eager, stock = results.rows
+    assert (checkpoint.route, eager.route) == ("checkpoint", "eager")
+    assert [each.same_masks for each in results.comparisons] == [True] * 4
+    assert {row.marked_frames for row in results.rows} == {8}  # though the weights are untrained
+    assert bundle.nodes < stock.nodes and bundle.host_bytes < eager.host_bytes
+    assert bundle.frames_per_second == pytest.approx(2000 / bundle.network.mean)
+    assert any("conv" in layer.name for layer in checkpoint.layers)
+
+
+@pytest.mark.slow
+def test_the_stock_fp16_export_builds(small_bundle, small_checkpoint, tmp_path):
+    pytest.importorskip("tensorrt_rtx")
+    stock = entries_of([small_bundle], ("stock",), [small_checkpoint])[1]
+    folder = tmp_path / "stock"
+    make_graph(replace(stock, precision="fp16"), folder, tmp_path)
+    build_engine(folder / GRAPH, folder / ENGINE, choose_target("sm86"))
+    assert (folder / GRAPH).stat().st_size < 0.7 * (small_bundle / GRAPH).stat().st_size
+    assert (folder / ENGINE).stat().st_size > 1e6
+
+
+@pytest.mark.slow
+def test_whole_commands_can_be_timed(small_bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr(commands, "REPEATS", 1)
+    images = write_pictures(gather(None).pictures, tmp_path / "images", 3)
+    times = commands.predict_times(small_bundle, images, tmp_path)
+    assert len(list((tmp_path / "predictions" / "masks").iterdir())) == 3
+    assert (
+        min(*times.values(), commands.help_seconds("bench"), commands.first_mask(small_bundle)) > 0
+    )
