@@ -53,6 +53,13 @@ def test_lesions_are_lost_and_added_beside_a_large_one(own, other, lesions, spec
     assert new_agreement().add(other, own)[1:4] == (0, lesions, specks)
 
 
+@pytest.mark.parametrize(("side", "level", "count"), [(3, 0.1, 0), (3, 0.3, 1), (30, 0.1, 1)])
+def test_a_speck_does_not_make_a_lesion_frame(side, level, count):
+    agreement = new_agreement()
+    agreement.add(*[logits((0, 0, side, level))] * 2)
+    assert agreement.lesion_frames == count
+
+
 def test_the_bundles_threshold_decides():
     pair = logits((0, 0, 40, 3)), logits((0, 0, 40, 1))
     assert [new_agreement(threshold).add(*pair).lost for threshold in (0.5, 0.9)] == [0, 1]

@@ -33,8 +33,6 @@ FAULTS = [
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_a_good_bundle_passes(ctrt, small_bundle, small_checkpoint, scenes, tmp_path, precision):
     bundle, report = derive(small_bundle, tmp_path / "good", precision), tmp_path / "gate.html"
-    if precision == "int8":  # stricter than the default, which the formula's logits never clear
-        reseal(bundle, gate_limits={"speck_margin": 0.2})
     options = "--reference", small_checkpoint, "--data", scenes, "--diagnose", "--report", report
     code, out, _ = ctrt("verify", bundle, *options)
     check = Bundle.open(bundle).manifest.checks[-1]
@@ -126,7 +124,7 @@ def test_tensorrt_builds_the_graph_that_shows_its_layers(small_bundle, tmp_path,
     layers = diagnosis._layer_outputs(ir.load(small_bundle / GRAPH), model)
     ir.save(diagnosis._probed(model, [value.name for value in layers]), bundle / GRAPH)
     reseal(bundle)
-    assert ENGINE in build(bundle, "sm75").manifest.files
+    assert ENGINE in build(bundle, "sm86").manifest.files
 
 
 @pytest.mark.gpu

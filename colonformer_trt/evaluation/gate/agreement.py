@@ -52,7 +52,7 @@ class Agreement:
         self._size, self._threshold = Size(view.width, view.height), contract.logit_threshold
         self._margin = margin
         self.frames = 0
-        self.lesion_frames = 0  # where the reference clears the threshold by more than the margin
+        self.lesion_frames = 0  # where the reference marks more than a speck
         self._marked_frames, self._sum, self._worst = 0, 0.0, 1.0
         self._lost = self._added = self._specks = self._not_finite = 0
 
@@ -62,7 +62,8 @@ class Agreement:
             raise InputError("The reference gives NaN or infinite logits, so it can judge nothing.")
         reference = self._above_threshold(expected)
         self.frames += 1
-        self.lesion_frames += bool(reference.max() > self._margin)
+        is_large = np.count_nonzero(reference >= 0) >= SMALL_AREA * reference.size
+        self.lesion_frames += bool(is_large or reference.max() > self._margin)
         if np.isfinite(found).all():
             candidate = self._above_threshold(found)
             if max(reference.max(), candidate.max()) < 0:
