@@ -1,12 +1,13 @@
 # Finds TensorRT or TensorRT-RTX, and defines TensorRT::TensorRT.
-# With TensorRT_ROOT it looks only there, so that two releases are never mixed.
+# With TensorRT_ROOT it looks only there, and it caches nothing, so that
+# two releases are never mixed.
 include(FindPackageHandleStandardArgs)
 
 set(trt_search "")
 if(TensorRT_ROOT)
   set(trt_search PATHS "${TensorRT_ROOT}" NO_DEFAULT_PATH)
 endif()
-find_path(TensorRT_INCLUDE_DIR NvInferRuntime.h ${trt_search}
+find_path(TensorRT_INCLUDE_DIR NvInferRuntime.h ${trt_search} NO_CACHE
           PATH_SUFFIXES include "include/${CMAKE_LIBRARY_ARCHITECTURE}")
 
 if(TensorRT_INCLUDE_DIR)
@@ -25,8 +26,9 @@ if(TensorRT_INCLUDE_DIR)
   endif()
 endif()
 if(trt_names)
-  set(trt_reason "The headers need ${trt_names}, and the CUDA toolkit (CUDAToolkit_ROOT).")
-  find_library(TensorRT_LIBRARY NAMES ${trt_names} ${trt_search}
+  list(JOIN trt_names " or " trt_choices)
+  set(trt_reason "The headers need ${trt_choices}, and the CUDA toolkit (CUDAToolkit_ROOT).")
+  find_library(TensorRT_LIBRARY NAMES ${trt_names} ${trt_search} NO_CACHE
                PATH_SUFFIXES lib lib64 "lib/${CMAKE_LIBRARY_ARCHITECTURE}")
   find_package(CUDAToolkit 12 QUIET)
 endif()

@@ -11,6 +11,15 @@ from tests.cpp.programs import Build
 from tests.cpp.samples import FRAMES, NV12, noise, write_results, write_toy_bundle
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    """Skips that come from one place take one line of the summary."""
+    try:
+        return (yield)
+    except pytest.skip.Exception as skipped:
+        pytest.skip(skipped.msg)
+
+
 @pytest.fixture(scope="session")
 def build(tmp_path_factory):
     """The folder that COLONFORMER_BUILD names, or else a new build. Skips if none can be made."""

@@ -1,11 +1,14 @@
 """The suites in cpp/tests, and agreement with Python."""
 
 import json
+import os
 from typing import get_args
 
 import numpy as np
+import onnxruntime
 import pytest
 
+from colonformer_trt import Segmenter
 from colonformer_trt.core.frames import YUV_FORMATS, FrameFormat, PixelFormat, Size
 from tests.cpp.programs import run, succeed
 from tests.cpp.samples import FRAMES, noise, write_results, write_toy_bundle
@@ -43,8 +46,14 @@ def test_1080p_uyvy_masks_equal_pythons(build, backend, full_hd, padding):
     options = "--stride", 3840 + padding, "--backend", backend
     done = run(build.example, full_hd / "bundle", "-", "-", *options, stdin=padded)
     assert done.returncode == 0, done.stderr
-    masks = np.frombuffer(done.stdout, np.uint8)
-    assert np.count_nonzero(masks != np.fromfile(full_hd / "masks.bin", np.uint8)) == 0
+    differing = np.frombuffer(done.stdout, np.uint8) != np.fromfile(full_hd / "masks.bin", np.uint8)
+    if backend == "onnxruntime" and f"ONNX Runtime {onnxruntime.__version__} " not in done.stderr:
+        assert not os.environ.get("COLONFORMER_SAME_RUNTIME"), done.stderr
+        # Releases round differently, which may flip a pixel that lies on the threshold.
+        with Segmenter(full_hd / "bundle", backend) as segment:
+            probability = np.stack([segment(frame).probability for frame in frames]).ravel()
+        differing &= np.abs(probability - 0.5) > 1e-5
+    assert np.count_nonzero(differing) == 0
 
 
 @pytest.mark.parametrize("pixel_format", get_args(PixelFormat))

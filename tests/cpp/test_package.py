@@ -97,3 +97,23 @@ def test_configuring_stops_without_its_backend(tmp_path, option, cause):
     done = run(*command, TensorRT_ROOT="", ONNXRuntime_ROOT="")
     assert done.returncode
     assert cause in done.stderr
+
+
+@pytest.mark.usefixtures("build")
+@pytest.mark.parametrize(
+    ("major", "minor", "cause"),
+    [
+        ("NV_TENSORRT_MAJOR 10", "NV_TENSORRT_MINOR 2", "TensorRT 10.2 is not supported"),
+        ("NV_TENSORRT_MAJOR 10", "NV_TENSORRT_MINOR 3", "libnvinfer.so.10 or libnvinfer_lean"),
+        ("TRT_MAJOR_ENTERPRISE 11", "TRT_MINOR_ENTERPRISE 1", "need libnvinfer.so.11"),
+        ("TRT_MAJOR_RTX 1", "TRT_MINOR_RTX 6", "need libtensorrt_rtx.so.1"),
+    ],
+)
+def test_configuring_names_what_a_tensorrt_folder_lacks(tmp_path, major, minor, cause):
+    headers = tmp_path / "include"
+    headers.mkdir()
+    (headers / "NvInferRuntime.h").touch()
+    (headers / "NvInferVersion.h").write_text(f"#define {major}\n#define {minor}\n")
+    done = run("cmake", "-S", ROOT, "-B", tmp_path / "build", f"-DTensorRT_ROOT={tmp_path}")
+    assert done.returncode
+    assert cause in " ".join(done.stderr.split())
