@@ -1,5 +1,6 @@
 """Everything that needs a GPU, in one run with a time limit: tests, a suite, a training step."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -30,6 +31,8 @@ SECONDS = 465  # leaves a little of 8 minutes for starting and printing
 TEST_SECONDS = 130
 TRAINING_SECONDS = 60
 TIMING_SECONDS = 125  # the part of the suite's time that its preparation must leave
+
+_GPU_MARK = re.compile(r"\bmark\.gpu\b")
 
 
 class TestCounts(Record, frozen=True):
@@ -101,7 +104,14 @@ def run_tests(root: Path, seconds: float) -> tuple[TestCounts, bool]:
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "tests.xml")
         options = "-m", "gpu", "-q", "--tb=short", "--continue-on-collection-errors"
-        command = [sys.executable, "-m", "pytest", *options, f"--junitxml={report}"]
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            *options,
+            f"--junitxml={report}",
+            *_gpu_files(root),
+        ]
         with subprocess.Popen(command, cwd=root, env=child_environment()) as done:
             # Interrupted, pytest still reports the tests that it has run.
             alarms = [
@@ -135,6 +145,14 @@ def within(seconds: float, function: Callable[..., T], *arguments: object) -> T:
             raise (_too_slow(seconds) if time.monotonic() - began >= seconds else error) from None
         finally:
             alarm.cancel()
+
+
+def _gpu_files(root: Path) -> list[str]:
+    """The others are slow to import, and need libraries that a GPU machine may lack."""
+    sources = (root / "tests").rglob("*.py")
+    marked = {file for file in sources if _GPU_MARK.search(file.read_text(encoding="utf-8"))}
+    tests = sorted((root / "tests").rglob("test_*.py"))
+    return [str(file) for file in tests if marked & {file, file.with_name("conftest.py")}]
 
 
 def _too_slow(seconds: float) -> CtrtError:

@@ -151,6 +151,7 @@ def test_the_gpu_check_without_a_gpu_writes_nothing(tmp_path):
 @pytest.mark.slow
 def test_a_suite_is_exported_and_agrees_with_its_baselines(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")  # spinning threads crawl on a busy machine
     (suite := tmp_path / "suite.toml").write_text(
         'device = "cpu"\nseconds = 0.05\n[[models]]\nvariants = ["XS"]\nsize = 64\npytorch = true\n'
         'batches = [2]\nframe = "320x240"\npixel_format = "uyvy"\nbaselines = ["eager", "stock"]'

@@ -167,7 +167,10 @@ def test_the_gpu_check_counts_only_gpu_tests(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     bodies = {"good": "pass", "bad": "assert 1 == 2", "idle": "pytest.skip('no TensorRT')"}
     tests = [f"@pytest.mark.gpu\ndef test_{name}(): {body}" for name, body in bodies.items()]
-    (tmp_path / "test_x.py").write_text("\n".join(["import pytest", *tests, "def test_cpu(): 0"]))
+    (folder := tmp_path / "tests").mkdir()
+    (folder / "test_other.py").write_text("import a_library_that_is_missing")
+    (folder / "test_x.py").write_text("\n".join(["import pytest", *tests, "def test_cpu(): 0"]))
+    (tmp_path / "pytest.ini").touch()
     counts, passed = run_tests(tmp_path, 600)
-    assert (counts.passed, list(counts.failed), passed) == (1, ["test_x::test_bad"], False)
-    assert "no TensorRT" in counts.skipped["test_x::test_idle"]
+    assert (counts.passed, list(counts.failed), passed) == (1, ["tests.test_x::test_bad"], False)
+    assert "no TensorRT" in counts.skipped["tests.test_x::test_idle"]
