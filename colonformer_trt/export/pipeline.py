@@ -18,9 +18,11 @@ from colonformer_trt.data.pixels import encode_batches
 from colonformer_trt.data.synthetic import probe_images
 from colonformer_trt.engine.library import Unavailable
 from colonformer_trt.engine.targets import Target, choose_target
+from colonformer_trt.evaluation.gate.frames import GateData
 from colonformer_trt.evaluation.gate.limits import default_limits
 from colonformer_trt.export.build import add_engine, require_target
 from colonformer_trt.export.checks import Answer, reference_answers
+from colonformer_trt.export.gate import gate_export
 from colonformer_trt.export.graphs import Graph, fp16_graph, fp32_graph
 from colonformer_trt.export.profile import Profile
 from colonformer_trt.export.quantize import int8_graph
@@ -66,11 +68,17 @@ def export(
     target, no_engine = _plan_engine(settings)
     if precision == "int8" and calib is None:
         raise InputError("--int8 needs real frames to calibrate on. Give --calib DIR, or a video.")
-    samples = Samples(source, settings.frame_format()) if (source := calib or data) else None
+    gate_data = None if data is None else GateData(data)
+    source = calib or data
+    samples = None if source is None else Samples(source, settings.frame_format())
     weights = find_weights(
         checkpoint, variant=variant, encoder=encoder, decoder=decoder, refinement=refinement
     )
     info = weights.checkpoint.info
+    if gate_data and not info.trained:
+        raise InputError(
+            "--data compares masks, and these weights are untrained. Give --checkpoint."
+        )
     contract = settings.contract(info)
     path = Path(out) if out else Path("bundles", _folder_name(info, contract, precision))
     _check_destination(path, info)
@@ -82,6 +90,8 @@ def export(
         del graph
         if target:
             bundle = add_engine(bundle, target)
+        if gate_data:
+            bundle = gate_export(bundle, weights.checkpoint, gate_data, path)
         _check_destination(path, info)
     return Exported(Bundle(path, bundle.manifest), weights.found_as, no_engine)
 

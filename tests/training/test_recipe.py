@@ -29,7 +29,7 @@ def test_the_default_is_the_papers():
 
 @pytest.mark.parametrize("epochs", [1, 10, 777])
 def test_early_sizes_stretch_with_the_run_and_never_reach_its_end(epochs):
-    recipe = read_toml(ROOT / "train" / "demo.toml", Recipe).changed(epochs=epochs)
+    recipe = Recipe().changed(epochs=epochs, early=[{"until": 0.35, "scale": 0.55}], scales=[1])
     sides = [recipe.sizes(BASE, epoch)[0].width for epoch in range(epochs)]
     assert sides == sorted(sides) and sides[-1] == 352
     assert sides.count(192) == int(recipe.early[0].until * epochs)
