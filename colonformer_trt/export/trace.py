@@ -25,6 +25,12 @@ def _attention(query: Any, key: Any, value: Any, *_: Any, **__: Any) -> Any:
     return op.MatMul(op.Softmax(scores, axis=-1), value)
 
 
+def _gelu(values: Any, *_: Any, **__: Any) -> Any:
+    """In the order that runtimes recognise and fuse. Opset 19 has no Gelu operator."""
+    root_two, one, half = (op.Constant(value_float=x) for x in (2**0.5, 1.0, 0.5))
+    return op.Mul(op.Mul(values, op.Add(op.Erf(op.Div(values, root_two)), one)), half)
+
+
 @contextmanager
 def quiet_exporter() -> Iterator[None]:
     """Hide the exporter's notes about its own internals."""
@@ -47,7 +53,8 @@ def trace(model: torch.nn.Module, contract: Contract) -> ir.Model:
             output_names=[output.name for output in contract.outputs],
             opset_version=OPSET,
             custom_translation_table={
-                torch.ops.aten.scaled_dot_product_attention.default: _attention
+                torch.ops.aten.scaled_dot_product_attention.default: _attention,
+                torch.ops.aten.gelu.default: _gelu,
             },
             dynamo=True,
             optimize=False,
@@ -65,8 +72,10 @@ def _simplify(model: ir.Model) -> ir.Model:
         return optimizer.optimize(model)
     import onnxsim
 
-    # As Gemm, a linear layer would need a Reshape on each side.
-    skipped = ["fuse_matmul_add_bias_into_gemm_batched"]
+    skipped = [
+        "fuse_matmul_add_bias_into_gemm_batched",  # a Gemm would need a Reshape on each side
+        "fuse_preceding_mul_into_conv",  # it takes GELU apart, and runtimes then do not fuse it
+    ]
     return ir.from_proto(onnxsim.simplify(ir.to_proto(model), skipped_optimizers=skipped)[0])
 
 

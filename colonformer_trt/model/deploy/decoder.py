@@ -14,12 +14,16 @@ from colonformer_trt.model.deploy.folds import (
     pooling_matrix,
     resize_matrix,
 )
+from colonformer_trt.model.encoder import channels_first, channels_last
 
 TILE = 8  # stride-4 pixels along one side of a stride-32 pixel
 
 
-def _unit(source: plain.Unit, *, valid: bool = False) -> nn.Module:
-    return nn.Sequential(Conv(*fold_batch_norm(source.conv, source.norm), valid=valid), nn.ReLU())
+def _unit(source: plain.Unit, tiles: tuple[int, int] | None = None) -> nn.Module:
+    """With the rows and columns of `tiles`, it takes its input in tile order."""
+    folded = fold_batch_norm(source.conv, source.norm)
+    conv = Conv(*folded, dilation=tiles, valid=True) if tiles else Conv(*folded)
+    return nn.Sequential(conv, nn.ReLU())
 
 
 def _both_axes(vertical: Tensor, horizontal: Tensor) -> Tensor:
@@ -62,16 +66,17 @@ class PyramidPooling(nn.Module):
 class UPerDecoder(nn.Module):
     """The whole global map, for the ablation in which it is the prediction."""
 
-    def __init__(self, source: plain.UPerDecoder, rows: int, columns: int, valid: bool) -> None:
+    def __init__(self, source: plain.UPerDecoder, rows: int, columns: int, tiled: bool) -> None:
         super().__init__()
+        tiles = (rows, columns) if tiled else None
         self.pyramid = PyramidPooling(source, rows, columns)
         self.top = _unit(source.top)
         self.laterals = nn.ModuleList(map(_unit, source.laterals))  # type: ignore[arg-type]
         self.smoothers = nn.ModuleList(
-            _unit(unit, valid=valid and i == 0)
+            _unit(unit, None if i else tiles)
             for i, unit in enumerate(source.smoothers)  # type: ignore[arg-type]
         )
-        self.fuse = _unit(source.fuse, valid=valid)
+        self.fuse = _unit(source.fuse, tiles)
         self.classify = deepcopy(source.classify)
 
     def coarse_levels(self, features: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
@@ -91,32 +96,49 @@ class UPerDecoder(nn.Module):
         return self.classify(self.fuse(stacked))
 
 
+class TileResize(nn.Module):
+    """A bilinear resize to stride 4 that gives only each tile's inner pixels, in tile order."""
+
+    def __init__(self, rows: int, columns: int, stride: int, margin: int) -> None:
+        super().__init__()
+        vertical, horizontal = (
+            resize_matrix(tiles * 32 // stride, tiles * TILE)[_tile_order(tiles, margin)]
+            for tiles in (rows, columns)
+        )
+        self.vertical, self.horizontal = constant(vertical), constant(horizontal.T)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (self.vertical @ features) @ self.horizontal
+
+
 class SparseUPerDecoder(UPerDecoder):
     """The global map already reduced to stride 32, which is all that refinement reads of it.
 
     An 8× bilinear reduction averages pixels 3 and 4 of every 8, in each direction. The last 3×3
     unit is therefore needed only there, the finest level's unit at pixels 2–5, and its input at
-    pixels 1–6. None of these reads padding, so each 8×8 tile is convolved on its own, unpadded.
+    pixels 1–6. None of these reads padding. In tile order a pixel's neighbours lie one count of
+    tiles away, so an unpadded convolution with that dilation computes just what is needed.
     """
 
     def __init__(self, source: plain.UPerDecoder, rows: int, columns: int) -> None:
-        super().__init__(source, rows, columns, valid=True)
+        super().__init__(source, rows, columns, tiled=True)
+        self.above = TileResize(rows, columns, stride=8, margin=1)
+        self.coarser = nn.ModuleList(TileResize(rows, columns, s, margin=2) for s in (8, 16, 32))
 
     def forward(self, features: list[Tensor]) -> Tensor:
         above, levels = self.coarse_levels(features)
-        size = features[0].shape[2:]
-        finest = self.laterals[0](_tiles(features[0], 1)) + _tiles(resize(above, size), 1)
-        coarser = (_tiles(resize(level, size), 2) for level in levels)
-        fused = self.fuse(torch.cat([self.smoothers[0](finest), *coarser], dim=1))  # tiles, C, 2, 2
-        reduced = self.classify(fused).mean((2, 3))
-        return reduced.reshape(-1, 1, *features[3].shape[2:])
+        batch, _, rows, columns = features[3].shape
+        tiles = channels_last(features[0]).reshape(batch, rows, TILE, columns, TILE, -1)
+        inner = tiles[:, :, 1:-1, :, 1:-1].permute(0, 2, 1, 4, 3, 5).flatten(3, 4).flatten(1, 2)
+        finest = self.smoothers[0](self.laterals[0](channels_first(inner)) + self.above(above))
+        coarser = (spread(level) for spread, level in zip(self.coarser, levels, strict=True))
+        fused = self.fuse(torch.cat([finest, *coarser], dim=1))
+        return self.classify(fused).reshape(batch, 1, 2, rows, 2, columns).mean((2, 4))
 
 
-def _tiles(features: Tensor, margin: int) -> Tensor:
-    batch, width, rows, columns = features.shape
-    grid = features.reshape(batch, width, rows // TILE, TILE, columns // TILE, TILE)
-    inner = grid[:, :, :, margin:-margin, :, margin:-margin]
-    return inner.permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
+def _tile_order(tiles: int, margin: int) -> Tensor:
+    """Along one axis: pixel `margin` of every tile, then the next of every tile, and so on."""
+    return torch.arange(tiles * TILE).reshape(tiles, TILE).T[margin:-margin].flatten()
 
 
 class MlpDecoder(nn.Module):

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from colonformer_trt.model import encoder as plain
-from colonformer_trt.model.deploy.folds import constant
+from colonformer_trt.model.deploy.folds import Conv, constant
 from colonformer_trt.model.encoder import channels_first, channels_last
 
 OFFSET = 0.5
@@ -98,16 +98,18 @@ class Dense(nn.Module):
 
 
 class FeedForward(nn.Module):
+    """Three convolutions in a row, so that the layout changes only where the tensor is narrow."""
+
     def __init__(self, norm: nn.LayerNorm, source: plain.FeedForward) -> None:
         super().__init__()
         self.norm = _bare_norm(norm)
-        self.expand = Dense(_after_norm(norm, source.expand))
+        self.expand = Conv(_after_norm(norm, source.expand)[:, :, None, None])
         self.depthwise = deepcopy(source.depthwise)
-        self.contract = Dense(source.contract.weight, source.contract.bias)
+        self.contract = Conv(source.contract.weight[:, :, None, None], source.contract.bias)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        hidden = channels_last(self.depthwise(channels_first(self.expand(self.norm(tokens)))))
-        return self.contract(F.gelu(hidden))
+        hidden = self.depthwise(self.expand(channels_first(self.norm(tokens))))
+        return channels_last(self.contract(F.gelu(hidden)))
 
 
 class Block(nn.Module):

@@ -30,7 +30,7 @@ class Conv(nn.Module):
         weight: Tensor,
         bias: Tensor | None = None,
         *,
-        dilation: int = 1,
+        dilation: tuple[int, ...] = (1, 1),
         groups: int = 1,
         valid: bool = False,
     ) -> None:
@@ -38,7 +38,7 @@ class Conv(nn.Module):
         self.weight = constant(weight)
         self.bias = None if bias is None else constant(bias)
         self.dilation, self.groups = dilation, groups
-        self.padding = 0 if valid else dilation * (weight.shape[-1] // 2)
+        self.padding = [0 if valid else step * (weight.shape[-1] // 2) for step in dilation]
 
     def forward(self, features: Tensor) -> Tensor:
         return F.conv2d(

@@ -42,7 +42,7 @@ def _rewritten(source: ColonFormer, contract: Contract) -> ColonFormer:
     elif source.refiners:
         decoder = SparseUPerDecoder(source.decoder, rows, columns)
     else:
-        decoder = UPerDecoder(source.decoder, rows, columns, valid=False)
+        decoder = UPerDecoder(source.decoder, rows, columns, tiled=False)
     network.encoder = rewrite_encoder(source.encoder)
     network.register_module("decoder", decoder)
     network.refiners = rewrite_refiners(source.refiners)

@@ -26,7 +26,7 @@ class ActivatedConv(Conv):
     def __init__(self, source: plain.ActivatedConv) -> None:
         conv = source.conv
         super().__init__(
-            *fold_batch_norm(conv, source.act.norm), dilation=conv.dilation[0], groups=conv.groups
+            *fold_batch_norm(conv, source.act.norm), dilation=conv.dilation, groups=conv.groups
         )
         self.slope = constant(source.act.prelu.weight)
 
