@@ -108,11 +108,21 @@ def test_a_failed_export_leaves_its_report_and_the_last_good_bundle(
 
 
 @pytest.mark.slow
+def test_export_holds_the_bundle_to_its_profiles_limits(ctrt, small_checkpoint, scenes, tmp_path):
+    (profile := tmp_path / "exact.toml").write_text("engine = false\n[gate]\nmean_agreement = 1")
+    options = "--checkpoint", small_checkpoint, "--fp16", "--profile", profile, "--data", scenes
+    code, _, err = ctrt("export", *options, "--out", tmp_path / "half")
+    assert code == 1
+    assert "Mean agreement" in err
+    assert {path.name for path in tmp_path.iterdir()} == {"exact.toml", "half.gate-failed.html"}
+
+
+@pytest.mark.slow
 def test_a_yuv_bundle_with_a_crop_and_a_batch_passes(small_checkpoint, scenes, tmp_path):
     frame = {"frame": "160x120", "pixel_format": "uyvy", "crop": "20,0,120,120", "batch": 4}
-    bundle = export(small_checkpoint, engine=False, out=tmp_path / "uyvy", **frame).bundle
-    result = verify(bundle.path, small_checkpoint, scenes)
-    assert (result.passed, result.check.frames) == (True, 6)
+    bundle = export(small_checkpoint, engine=False, data=scenes, out=tmp_path / "b", **frame).bundle
+    check = Bundle.open(bundle.path).manifest.checks[-1]
+    assert (check.name, check.passed, check.frames) == ("Parity gate", True, 6)
 
 
 @pytest.mark.slow
