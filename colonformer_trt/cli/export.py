@@ -48,7 +48,8 @@ def command(
         ),
     ] = None,
     crop: Annotated[
-        str | None, Option(metavar="X,Y,W,H", help="The endoscope's picture inside the frame.")
+        str | None,
+        Option(metavar="X,Y,W,H", help="The endoscope's picture, or auto: found in --calib."),
     ] = None,
     threshold: Annotated[
         float | None, Option(help="A polyp's least probability. [default: 0.5]")

@@ -93,7 +93,7 @@ class FrameFormat(Record, frozen=True):
         return self.crop or Box(0, 0, self.size.width, self.size.height)
 
     def __str__(self) -> str:
-        crop = self.crop and f"cropped to {self.crop}"
+        crop = f"cropped to {self.crop}" if self.crop else None
         return " ".join(filter(None, (str(self.size), self.pixel_format, self.color, crop)))
 
 

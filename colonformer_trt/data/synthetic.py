@@ -10,9 +10,9 @@ from colonformer_trt.core.frames import Size
 def synthetic_scene(size: Size, seed: int) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
     """An RGB picture of pink folds with one raised lump, and the lump's mask."""
     random = np.random.default_rng(seed)
-    y, x = np.ogrid[0 : 1 : size.height * 1j, 0 : 1 : size.width * 1j]  # type: ignore[misc]
+    y, x = np.ogrid[0 : 1 : size.height * 1j, 0 : 1 : size.width * 1j]
 
-    def texture(cells: int) -> NDArray[np.float32]:
+    def texture(cells: int) -> NDArray:
         coarse = random.standard_normal((cells, cells), np.float32)
         return cv2.resize(coarse, (size.width, size.height), interpolation=cv2.INTER_CUBIC)
 
@@ -23,7 +23,7 @@ def synthetic_scene(size: Size, seed: int) -> tuple[NDArray[np.uint8], NDArray[n
     dome = np.sqrt(np.clip(1 - distance**2, 0, 1))
     shadow = 0.35 * np.exp(-((6 * (distance - 1)) ** 2))
     light = 0.7 + 0.1 * texture(5) + 0.02 * texture(24) + dome * (0.3 + 0.06 * texture(96)) - shadow
-    colour = np.where(lump[..., None], np.float32([235, 135, 105]), np.float32([215, 120, 85]))
+    colour = np.array([[215, 120, 85], [235, 135, 105]], np.float32)[lump.view(np.uint8)]
     return np.clip(light[..., None] * colour, 0, 255).astype(np.uint8), lump
 
 

@@ -5,15 +5,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from colonformer_trt.core.bundle import GRAPH, KNOWN_FRAME, KNOWN_LOGITS, Bundle, check_replaceable
 from colonformer_trt.core.environment import versions
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.files import atomic_folder, sha256
+from colonformer_trt.core.frames import Size
 from colonformer_trt.core.manifest import Contract, Cost, Manifest, Precision, logit_tolerance
 from colonformer_trt.core.options import choose
 from colonformer_trt.core.progress import note, track
 from colonformer_trt.core.variants import WeightsInfo
+from colonformer_trt.data.field_of_view import find_crop
 from colonformer_trt.data.pixels import encode_batches
 from colonformer_trt.data.synthetic import probe_images
 from colonformer_trt.engine.library import Unavailable
@@ -70,6 +73,8 @@ def export(
         raise InputError("--int8 needs real frames to calibrate on. Give --calib DIR, or a video.")
     gate_data = None if data is None else GateData(data)
     source = calib or data
+    if settings.crop == "auto":
+        settings = _with_found_crop(settings, source)
     samples = None if source is None else Samples(source, settings.frame_format())
     weights = find_weights(
         checkpoint, variant=variant, encoder=encoder, decoder=decoder, refinement=refinement
@@ -94,6 +99,12 @@ def export(
             bundle = gate_export(bundle, weights.checkpoint, gate_data, path)
         _check_destination(path, info)
     return Exported(Bundle(path, bundle.manifest), weights.found_as, no_engine)
+
+
+def _with_found_crop(settings: Profile, source: Path | str | None) -> Profile:
+    if source is None or settings.frame is None:
+        raise InputError("--crop auto needs --frame, and frames from the device in --calib.")
+    return replace(settings, crop=str(find_crop(source, Size.parse(settings.frame))))
 
 
 def _checked_graph(

@@ -69,4 +69,4 @@ class Profile(Record, frozen=True):
         crop = None if self.crop is None else Box.parse(self.crop)
         if crop == Box(0, 0, size.width, size.height):
             crop = None
-        return FrameFormat(size, layout, color and choose("colour", color, Color), crop)
+        return FrameFormat(size, layout, choose("colour", color, Color) if color else None, crop)

@@ -27,7 +27,8 @@ def _attention(query: Any, key: Any, value: Any, *_: Any, **__: Any) -> Any:
 
 def _gelu(values: Any, *_: Any, **__: Any) -> Any:
     """In the order that runtimes recognise and fuse. Opset 19 has no Gelu operator."""
-    root_two, one, half = (op.Constant(value_float=x) for x in (2**0.5, 1.0, 0.5))
+    constants: list[Any] = [op.Constant(value_float=x) for x in (2**0.5, 1.0, 0.5)]
+    root_two, one, half = constants
     return op.Mul(op.Mul(values, op.Add(op.Erf(op.Div(values, root_two)), one)), half)
 
 

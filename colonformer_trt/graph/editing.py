@@ -21,9 +21,7 @@ def new_cast(value: ir.Value, dtype: ir.DataType, name: str) -> ir.Node:
 
 def new_constant(graph: ir.Graph, name: str, array: Any) -> ir.Value:
     tensor = ir.tensor(array, name=name)
-    value = ir.Value(
-        name=name, type=ir.TensorType(tensor.dtype), shape=tensor.shape, const_value=tensor
-    )
+    value = ir.val(name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
     graph.register_initializer(value)
     return value
 

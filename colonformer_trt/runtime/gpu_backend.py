@@ -188,7 +188,7 @@ class GpuBackend:
     def _new_pinned_array(self, tensor: Tensor) -> NDArray[Any]:
         address = int(self._own(self._cu.cuMemAllocHost(tensor.nbytes), self._cu.cuMemFreeHost))
         memory = (ctypes.c_ubyte * tensor.nbytes).from_address(address)
-        return np.frombuffer(memory, tensor.dtype).reshape(tensor.shape)
+        return np.frombuffer(memoryview(memory), tensor.dtype).reshape(tensor.shape)
 
     def _new_slot(self) -> _Slot:
         cu, contract = self._cu, self.contract

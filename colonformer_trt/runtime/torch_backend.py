@@ -54,7 +54,7 @@ class TorchGraphBackend(GpuBackend):
 
     @torch.no_grad()
     def _capture(self) -> tuple[Any, int, list[int]]:
-        full = self._model.cuda().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        full = self._model.cuda().to(memory_format=torch.channels_last)
         half = deepcopy(full)
         half.network.half()
         agrees = True

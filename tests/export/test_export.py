@@ -40,7 +40,9 @@ def test_the_graph_is_plain_onnx(small_bundle):
     assert [(each.domain, each.version) for each in model.opset_import] == [("", 19)]
     assert model.ir_version == 10
     assert [each.name for each in model.graph.output] == ["mask", "logits", "score", "area"]
-    assert b"/colonformer_trt/" not in b"".join(node.SerializeToString() for node in model.graph.node)
+    assert b"/colonformer_trt/" not in b"".join(
+        node.SerializeToString() for node in model.graph.node
+    )
 
 
 @needs_rtx

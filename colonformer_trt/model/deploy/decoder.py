@@ -19,9 +19,14 @@ from colonformer_trt.model.encoder import channels_first, channels_last
 TILE = 8  # stride-4 pixels along one side of a stride-32 pixel
 
 
-def _unit(source: plain.Unit, tiles: tuple[int, int] | None = None) -> nn.Module:
+def _folded(unit: nn.Module) -> tuple[Tensor, Tensor]:
+    assert isinstance(unit, plain.Unit)
+    return fold_batch_norm(unit.conv, unit.norm)
+
+
+def _unit(source: nn.Module, tiles: tuple[int, int] | None = None) -> nn.Module:
     """With the rows and columns of `tiles`, it takes its input in tile order."""
-    folded = fold_batch_norm(source.conv, source.norm)
+    folded = _folded(source)
     conv = Conv(*folded, dilation=tiles, valid=True) if tiles else Conv(*folded)
     return nn.Sequential(conv, nn.ReLU())
 
@@ -46,10 +51,7 @@ class PyramidPooling(nn.Module):
         spreads = [
             _both_axes(resize_matrix(k, rows), resize_matrix(k, columns)) for k in POOL_SIZES
         ]
-        weights, biases = zip(
-            *(fold_batch_norm(unit.conv, unit.norm) for unit in source.pooled),
-            strict=True,  # type: ignore[arg-type]
-        )
+        weights, biases = zip(*map(_folded, source.pooled), strict=True)
         self.pool = constant(torch.cat(pools).T)
         self.units = Conv(torch.cat(weights), torch.cat(biases))
         blocks = (torch.ones(len(biases[0]), k * k) for k in POOL_SIZES)
@@ -71,10 +73,9 @@ class UPerDecoder(nn.Module):
         tiles = (rows, columns) if tiled else None
         self.pyramid = PyramidPooling(source, rows, columns)
         self.top = _unit(source.top)
-        self.laterals = nn.ModuleList(map(_unit, source.laterals))  # type: ignore[arg-type]
+        self.laterals = nn.ModuleList(map(_unit, source.laterals))
         self.smoothers = nn.ModuleList(
-            _unit(unit, None if i else tiles)
-            for i, unit in enumerate(source.smoothers)  # type: ignore[arg-type]
+            _unit(unit, None if i else tiles) for i, unit in enumerate(source.smoothers)
         )
         self.fuse = _unit(source.fuse, tiles)
         self.classify = deepcopy(source.classify)
@@ -146,7 +147,7 @@ class MlpDecoder(nn.Module):
 
     def __init__(self, source: plain.MlpDecoder) -> None:
         super().__init__()
-        weight, bias = fold_batch_norm(source.fuse.conv, source.fuse.norm)
+        weight, bias = _folded(source.fuse)
         shares = weight.flatten(1).chunk(4, dim=1)[::-1]  # stored coarsest first
         self.projections = nn.ModuleList()
         for share, linear in zip(shares, source.projections, strict=True):
