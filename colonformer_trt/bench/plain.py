@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from colonformer_trt.bench.entries import Entry
 from colonformer_trt.bench.stock import stock_tensors
 from colonformer_trt.export.trace import OPSET, quiet_exporter
+from colonformer_trt.model.refinement import AxialPass
 
 
 class _Prediction(nn.Module):
@@ -24,9 +25,17 @@ class _Prediction(nn.Module):
         self.network = entry.weights.load().network.requires_grad_(False)
         self.to(dtype=self.dtype, memory_format=layout)  # type: ignore[call-overload]
         self.eval()
+        if entry.precision == "fp16":  # axial attention sums in FP32, and gives FP32
+            for module in self.network.modules():
+                if isinstance(module, AxialPass):
+                    module.register_forward_hook(_to_half)
 
     def forward(self, image: Tensor) -> Tensor:
         return self.network(image.to(self.dtype, memory_format=self.layout))[-1].float()
+
+
+def _to_half(_module: nn.Module, _inputs: object, output: Tensor) -> Tensor:
+    return output.half()
 
 
 def export_stock(entry: Entry, path: Path) -> None:

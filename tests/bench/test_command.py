@@ -20,6 +20,7 @@ from colonformer_trt.bench.run import benchmark
 from colonformer_trt.bench.runners import open_runner
 from colonformer_trt.core.bundle import ENGINE, GRAPH, KNOWN_LOGITS, Bundle
 from colonformer_trt.core.frames import FrameFormat, Size
+from colonformer_trt.core.manifest import logit_tolerance
 from colonformer_trt.data.images import write_image
 from colonformer_trt.data.synthetic import synthetic_scene
 from colonformer_trt.engine.builder import build_engine
@@ -80,12 +81,17 @@ def test_bundles_are_measured_without_torch_and_a_wrong_one_stops_no_other(
     assert "onnxruntime" in results.machine.versions and "--paced 60" in results.command
 
 
-def test_eager_pytorch_gives_the_bundles_mask(small_bundle, small_checkpoint):
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_eager_pytorch_gives_the_bundles_mask(small_bundle, small_checkpoint, precision):
     frame = synthetic_scene(SIZE, 0)[0]
     entries = entries_of([small_bundle], ("eager",), [small_checkpoint])
+    entries[1] = replace(entries[1], precision=precision)
     ours, eager = (open_runner(entry, FrameFormat(SIZE)).segment(frame) for entry in entries)
-    np.testing.assert_allclose(eager[1], ours[1], atol=1e-3)
-    assert 0.1 < ours[0].mean() < 0.9 and (eager[0] == ours[0]).mean() > 0.999
+    np.testing.assert_allclose(eager[1], ours[1], atol=logit_tolerance(precision, 1))
+    assert (
+        0.1 < ours[0].mean() < 0.9
+        and (eager[0] == ours[0]).mean() > {"fp32": 0.999, "fp16": 0.99}[precision]
+    )
 
 
 def test_models_with_one_task_share_their_baselines(small_bundle, small_checkpoint):
