@@ -133,6 +133,7 @@ class Check(Record, frozen=True):
     data_sha256: str | None = None
     reference_sha256: str | None = None
     engine_sha256: str | None = None  # set if the engine itself ran
+    bars_use: bool = False  # it showed that the bundle disagrees with its own weights
 
 
 class Manifest(Record, frozen=True, kw_only=True):

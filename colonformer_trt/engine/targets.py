@@ -13,6 +13,8 @@ from colonformer_trt.engine.library import (
     load_library,
 )
 
+TURING = 75
+
 
 class Target(NamedTuple):
     library: Library
@@ -53,13 +55,16 @@ def choose_target(text: str | None = None) -> Target:
 
 
 def _target_for(library: Library, wanted: tuple[int, ...] | None, gpu: Gpu | None) -> Target:
+    chosen = (gpu.capability,) if gpu else wanted or ()
+    if library.name == "tensorrt_rtx" and TURING in chosen:
+        raise Unavailable(f"{library} cannot run the graph's FP32 products on sm{TURING}")
     if gpu:
         return Target(library, (gpu.capability,), gpu)
     if library.name == "tensorrt":
         raise Unavailable(f"{library} builds only on the GPU that will run the engine")
     names = library.api.ComputeCapability.__members__
-    known = tuple(sorted(int(name[2:]) for name in names if re.fullmatch(r"SM\d+", name)))
+    listed = (int(name[2:]) for name in names if re.fullmatch(r"SM\d+", name))
+    known = tuple(sorted(each for each in listed if each > TURING))
     if wanted and not set(wanted) <= set(known):
         raise Unavailable(f"{library} builds for other GPUs only if they are {name_targets(known)}")
-    # A Turing target would slow the engine on all the others.
-    return Target(library, wanted or tuple(each for each in known if each >= 80), None)
+    return Target(library, wanted or known, None)

@@ -8,12 +8,11 @@ import torch
 from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import CheckFailed, InputError
-from colonformer_trt.core.frames import Size
 from colonformer_trt.core.manifest import Check, Contract, Precision, logit_tolerance
-from colonformer_trt.data.pixels import resize
+from colonformer_trt.evaluation.gate.outputs import stray_pixels
 from colonformer_trt.model.checkpoint import Checkpoint
 from colonformer_trt.model.deploy.network import Deployed
-from colonformer_trt.runtime.backend import Backend, Outputs
+from colonformer_trt.runtime.backend import Backend
 
 
 class Answer(NamedTuple):
@@ -40,7 +39,7 @@ def compare(backend: Backend, answers: list[Answer], precision: Precision, data:
         outputs = backend.submit(list(answer.frames))()
         for found, expected in zip(outputs.logits, answer.logits, strict=True):
             errors.append((np.abs(found - expected).max(), np.abs(expected).max()))
-        stray += _stray_pixels(outputs, backend.contract)
+        stray += sum(stray_pixels(outputs, i, backend.contract) for i in range(len(answer.frames)))
     # Each frame has a limit of its own, so that one with huge logits cannot excuse the others.
     limited = [(float(error), logit_tolerance(precision, float(peak))) for error, peak in errors]
     error, limit = max(limited, key=lambda pair: np.nan_to_num(pair[0] / pair[1], nan=np.inf))
@@ -62,16 +61,3 @@ def compare(backend: Backend, answers: list[Answer], precision: Precision, data:
         measured={"logit_error": error},
         limits={"logit_error": limit},
     )
-
-
-def _stray_pixels(outputs: Outputs, contract: Contract) -> int:
-    """Count where the mask and area differ from OpenCV's reading of the logits, ties aside."""
-    assert outputs.mask is not None
-    view, stray = contract.frame.view, 0
-    for mask, logits, area in zip(outputs.mask, outputs.logits, outputs.area, strict=True):
-        margin = resize(logits[0], Size(view.width, view.height)) - contract.logit_threshold
-        decided = np.abs(margin) > logit_tolerance("fp32", float(np.abs(logits).max()))
-        inside = mask[view.slices]
-        stray += int(np.count_nonzero(decided & (inside != (margin >= 0))))
-        stray += abs(int(inside.sum()) - int(area)) + abs(int(mask.sum()) - int(area))
-    return stray

@@ -60,6 +60,8 @@ def load_model(
         bundle = Bundle.open(path)
         manifest = bundle.manifest
         _check_trained(manifest.weights, path, allow_untrained)
+        if not allow_untrained:
+            _check_gates(bundle)
         if size not in (None, manifest.contract.network_size):
             raise InputError(f"{path} runs at {manifest.contract.network_size} only, not {size}.")
         return Loaded(open_bundle(bundle, backend), manifest.weights, bundle, manifest.files[GRAPH])
@@ -102,3 +104,12 @@ def _check_trained(weights: WeightsInfo, path: Path, allow_untrained: bool) -> N
             f"{path} has untrained weights: it is for timing only, and its masks mean nothing. "
             "Export again with --checkpoint, or train with ctrt-train."
         )
+
+
+def _check_gates(bundle: Bundle) -> None:
+    for check in bundle.manifest.checks:
+        if check.bars_use:
+            raise CheckFailed(
+                f"{bundle.path} failed the parity gate on {check.data}, so its masks cannot be "
+                "trusted. Export it again, or pass ctrt-verify on the same data."
+            )

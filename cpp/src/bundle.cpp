@@ -193,6 +193,14 @@ Bundle read_bundle(const fs::path& folder) {
          " has untrained weights: it is for timing only, and its masks mean nothing. "
          "Export again with --checkpoint, or train with ctrt-train.");
   }
+  for (const auto& check : manifest.at("checks")) {
+    if (check.at("bars_use").get<bool>()) {
+      fail(COLONFORMER_ERROR_BUNDLE, folder.string(), " failed the parity gate on ",
+           check.at("data").get<std::string>(),
+           ", so its masks cannot be trusted. Export it again, or pass ctrt-verify on the same "
+           "data.");
+    }
+  }
   return bundle;
 }
 

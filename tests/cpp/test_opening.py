@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from colonformer_trt.core.bundle import ENGINE, GRAPH, KNOWN_FRAME, KNOWN_LOGITS, MANIFEST, Bundle
 from colonformer_trt.core.frames import Size
-from colonformer_trt.core.manifest import FORMAT_VERSION, EngineInfo
+from colonformer_trt.core.manifest import FORMAT_VERSION, Check, EngineInfo
 from tests.bundles import reseal
 from tests.cpp.programs import run, succeed
 from tests.cpp.samples import NV12, noise, write_toy_bundle
@@ -79,6 +79,13 @@ def test_paths_that_are_not_bundles(refused, bundle, tmp_path):
     refused(tmp_path / "nothing", BUNDLE, "There is no model at")
     refused(tmp_path, BUNDLE, "it has no manifest.json")
     refused(bundle / GRAPH, BUNDLE, f"Give the folder: {bundle}")
+
+
+def test_a_failed_gate(refused, tmp_path):
+    path = write_toy_bundle(tmp_path / "bundle")
+    check = Check("Parity gate", False, "", "", False, "case 7", 1, {}, {}, bars_use=True)
+    Bundle.open(path).record(check)
+    refused(path, BUNDLE, "failed the parity gate on case 7")
 
 
 def test_untrained_weights(refused, tmp_path):

@@ -85,6 +85,7 @@ def test_with_no_tensorrt_the_bundle_is_still_written(ctrt, small_checkpoint, mo
         ("--variant XXS --threshold 1", "between 0 and 1"),
         ("--target 4090", "such as sm86"),
         ("--target sm35", "No engine can be built here for sm35"),
+        ("--target sm75", "No engine can be built here for sm75"),
         ("--target sm86 --no-engine", "Drop it"),
         ("--checkpoint absent.pth", "no model at absent.pth"),
         ("--variant XXS --pixel-format uyvy", "need --frame"),

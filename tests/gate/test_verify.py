@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from colonformer_trt import CheckFailed, Segmenter
 from colonformer_trt.core.bundle import ENGINE, GRAPH, KNOWN_LOGITS, MANIFEST, Bundle
 from colonformer_trt.core.files import sha256
 from colonformer_trt.core.frames import Box, FrameFormat, Size
@@ -19,7 +20,6 @@ from colonformer_trt.data.images import write_image
 from colonformer_trt.evaluation.gate import compare, models
 from colonformer_trt.evaluation.gate.frames import GateData
 from colonformer_trt.evaluation.gate.limits import GateLimits
-from colonformer_trt.evaluation.gate.results import failed_gates
 from colonformer_trt.evaluation.gate.verify import verify
 from colonformer_trt.export.gate import diagnose
 from colonformer_trt.runtime.onnx_backend import OnnxBackend
@@ -27,6 +27,10 @@ from tests.bundles import reseal
 from tests.gate import toy
 from tests.gate.toy import LARGE, SMALL, scene, toy_bundle, write_set
 from tests.support import ROOT
+
+
+def failed_gates(manifest):
+    return [check for check in manifest.checks if check.bars_use]
 
 
 @pytest.fixture
@@ -145,6 +149,8 @@ def test_a_failure_stays_recorded_until_the_same_run_passes(lossy, reference, da
     assert check.reference_sha256 == sha256(reference / GRAPH)
     assert verify(lossy, reference, data / "images" / "large.png").passed
     assert failed_gates(Bundle.open(lossy).manifest) == [check]
+    with pytest.raises(CheckFailed, match="failed the parity gate"):
+        Segmenter(lossy)
     verify(lossy, reference, data, limits=GateLimits(lesions_lost=1))
     assert [check.passed for check in Bundle.open(lossy).manifest.checks] == [True, True]
 

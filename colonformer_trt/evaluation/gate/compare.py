@@ -73,9 +73,10 @@ def run_gate(
     known_error = known_error if known_error < worst_float else worst_float
     measured = tally.measured | {"known_answer_error": known_error}
     unlike = list(_reference_caveats(manifest, reference))
+    breached = breaches(measured, allowed)
     check = Check(
         name=GATE_ON_OTHER_MODEL if unlike else GATE,
-        passed=not breaches(measured, allowed),
+        passed=not breached,
         backend=running.name,
         hardware=running.hardware,
         simulated=not engine and manifest.precision != "fp32",
@@ -86,6 +87,7 @@ def run_gate(
         data_sha256=data.sha256(),
         reference_sha256=reference.sha256,
         engine_sha256=manifest.files[ENGINE] if engine else None,
+        bars_use=not unlike and breached not in ([], ["lesion_frames"]),
     )
     return Verification(
         bundle=bundle,

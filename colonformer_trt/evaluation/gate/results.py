@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from colonformer_trt.core.bundle import Bundle
 from colonformer_trt.core.files import write_json
-from colonformer_trt.core.manifest import Check, Manifest
+from colonformer_trt.core.manifest import Check
 from colonformer_trt.evaluation.gate.agreement import FrameAgreement
 from colonformer_trt.evaluation.gate.dice import DiceChanges
 from colonformer_trt.evaluation.gate.limits import breaches
@@ -99,8 +99,3 @@ def verdict_of(check: Check) -> str:
         return "passed"
     too_few_lesions = breaches(check.measured, check.limits) == ["lesion_frames"]
     return "inconclusive" if too_few_lesions else "failed"
-
-
-def failed_gates(manifest: Manifest) -> list[Check]:
-    """The recorded runs which showed that this bundle disagrees with its own weights."""
-    return [one for one in manifest.checks if one.name == GATE and verdict_of(one) == "failed"]

@@ -36,7 +36,7 @@ typedef int32_t colonformer_status;
 enum {
   COLONFORMER_OK = 0,
   COLONFORMER_ERROR_ARGUMENT = 1,     /* a null pointer, a wrong size, a call out of turn */
-  COLONFORMER_ERROR_BUNDLE = 2,       /* missing, damaged, too new or untrained */
+  COLONFORMER_ERROR_BUNDLE = 2,       /* missing, damaged, too new, untrained or failed its gate */
   COLONFORMER_ERROR_UNAVAILABLE = 3,  /* no GPU, no such backend, an engine for another machine */
   COLONFORMER_ERROR_KNOWN_ANSWER = 4, /* the model runs here, but gives wrong logits */
   COLONFORMER_ERROR_NOT_FINITE = 5,   /* NaN or infinite logits: the frame has no mask */
