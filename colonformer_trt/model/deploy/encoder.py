@@ -2,7 +2,6 @@
 
 from copy import deepcopy
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -47,14 +46,15 @@ class Attention(nn.Module):
 
     With one head, the query and output projections move onto the few keys and values:
     (x Wq)·k = x·(k Wqᵀ), and rows of a softmax sum to 1, so the output's bias can join them too.
+    TensorRT does not fuse a single head, so odd and even tokens become two heads with equal keys.
     """
 
     def __init__(self, norm: nn.LayerNorm, source: plain.Attention) -> None:
         super().__init__()
-        self.heads = source.heads
+        self.heads, self.head_size = source.heads, source.query.in_features // source.heads
         self.norm = _bare_norm(norm)
         width = source.query.in_features
-        query = _after_norm(norm, source.query) * (width // self.heads) ** -0.5
+        query = _after_norm(norm, source.query) * self.head_size**-0.5
         self.reduce = source.reduce and _conv_after_norm(norm, source.reduce)
         self.reduce_norm = source.reduce_norm and _bare_norm(source.reduce_norm)
         key, value = _after_norm(source.reduce_norm or norm, source.key_value).chunk(2)
@@ -64,23 +64,21 @@ class Attention(nn.Module):
             key = query.T @ key
             value = source.output.weight.double() @ value
             value += source.output.bias.double()[:, None] / (OFFSET * width)
+            self.heads, key, value = 2, key.repeat(2, 1), value.repeat(2, 1)
         else:
             self.query, self.output = Dense(query), Dense(source.output.weight, source.output.bias)
-        self.key_value = Dense(torch.cat([key, value]))
+        # Apart, TensorRT joins them itself and reads both in place. A slice would be copied.
+        self.key, self.value = Dense(key), Dense(value)
 
     def forward(self, tokens: Tensor) -> Tensor:  # B, H, W, C
         context = tokens = self.norm(tokens)
         if self.reduce is not None and self.reduce_norm is not None:
             context = self.reduce_norm(channels_last(self.reduce(channels_first(tokens))))
-        batch, head_size = len(tokens), tokens.shape[3] // self.heads
-        keys_and_values = self.key_value(context).reshape(batch, -1, 2 * self.heads, head_size)
-        key, value = keys_and_values.transpose(1, 2).chunk(2, dim=1)  # B, heads, N, D
-        if self.heads == 1:
-            query = tokens.reshape(batch, 1, -1, head_size)
-            mixed = F.scaled_dot_product_attention(query, key, value, scale=1.0)
-            return mixed.reshape(tokens.shape)
-        query = self.query(tokens).reshape(batch, -1, self.heads, head_size).transpose(1, 2)
-        mixed = F.scaled_dot_product_attention(query, key, value, scale=1.0)
+        by_head = (
+            part.reshape(len(part), -1, self.heads, self.head_size).transpose(1, 2)
+            for part in (self.query(tokens), self.key(context), self.value(context))
+        )
+        mixed = F.scaled_dot_product_attention(*by_head, scale=1.0)  # B, heads, N, D
         return self.output(mixed.transpose(1, 2).reshape(tokens.shape))
 
 
@@ -97,15 +95,21 @@ class Dense(nn.Module):
         return product if self.bias is None else product + self.bias
 
 
+def _pointwise(weight: Tensor, bias: Tensor | None = None) -> Conv:
+    # Dilation does nothing to a 1×1 kernel, but stops TensorRT-RTX from turning the layer into a
+    # channels-first matrix product, with a transposing kernel on each side.
+    return Conv(weight[:, :, None, None], bias, dilation=(2, 2))
+
+
 class FeedForward(nn.Module):
     """Three convolutions in a row, so that the layout changes only where the tensor is narrow."""
 
     def __init__(self, norm: nn.LayerNorm, source: plain.FeedForward) -> None:
         super().__init__()
         self.norm = _bare_norm(norm)
-        self.expand = Conv(_after_norm(norm, source.expand)[:, :, None, None])
+        self.expand = _pointwise(_after_norm(norm, source.expand))
         self.depthwise = deepcopy(source.depthwise)
-        self.contract = Conv(source.contract.weight[:, :, None, None], source.contract.bias)
+        self.contract = _pointwise(source.contract.weight, source.contract.bias)
 
     def forward(self, tokens: Tensor) -> Tensor:
         hidden = self.depthwise(self.expand(channels_first(self.norm(tokens))))

@@ -9,16 +9,11 @@ def constant(values: Tensor) -> nn.Parameter:
     return nn.Parameter(values.detach().float().contiguous(), requires_grad=False)
 
 
-def scale_and_shift(norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
-    """At inference a BatchNorm is `scale * x + shift`, per channel."""
-    assert norm.running_mean is not None and norm.running_var is not None
-    scale = norm.weight.double() / (norm.running_var.double() + norm.eps).sqrt()
-    return scale, norm.bias.double() - scale * norm.running_mean.double()
-
-
 def fold_batch_norm(conv: nn.Conv2d, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
     """The weight and bias of `norm(conv(x))`, for a convolution with no bias of its own."""
-    scale, shift = scale_and_shift(norm)
+    assert norm.running_mean is not None and norm.running_var is not None
+    scale = norm.weight.double() / (norm.running_var.double() + norm.eps).sqrt()
+    shift = norm.bias.double() - scale * norm.running_mean.double()
     return conv.weight.double() * scale[:, None, None, None], shift
 
 

@@ -140,7 +140,7 @@ class Postprocess(nn.Module):
     def forward(self, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the mask, the peak probability and the mask's area."""
         view, size = self.frame.view, self.frame.size
-        full = resize(logits, (view.height, view.width))[:, 0]
+        full = resize(logits, (view.height, view.width)).squeeze(1)
         # TensorRT reaches uint8 only from a float.
         mask = (full >= self.logit_threshold).float()
         # Row by row: a float holds a row's count exactly, and a GPU can share out the rows.

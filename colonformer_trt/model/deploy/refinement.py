@@ -7,31 +7,27 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from colonformer_trt.model import refinement as plain
-from colonformer_trt.model.deploy.folds import Conv, constant, fold_batch_norm, scale_and_shift
-
-
-class Activation(nn.Module):
-    """For the two BatchNorms that follow no convolution of their own."""
-
-    def __init__(self, source: plain.Activation) -> None:
-        super().__init__()
-        self.scale, self.shift = (constant(x[:, None, None]) for x in scale_and_shift(source.norm))
-        self.slope = constant(source.prelu.weight)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return F.prelu(features * self.scale + self.shift, self.slope)
+from colonformer_trt.model.deploy.folds import Conv, constant, fold_batch_norm
 
 
 class ActivatedConv(Conv):
+    """With no slope above 1, PReLU is max(x, slope × x), which TensorRT fuses into the kernel."""
+
     def __init__(self, source: plain.ActivatedConv) -> None:
         conv = source.conv
         super().__init__(
             *fold_batch_norm(conv, source.act.norm), dilation=conv.dilation, groups=conv.groups
         )
         self.slope = constant(source.act.prelu.weight)
+        # The other convolutions feed a concatenation or a sum, which takes a kernel anyway.
+        feeds_conv = conv.groups == 1 and conv.out_channels > 1
+        self.as_maximum = feeds_conv and bool(self.slope.max() <= 1)
 
     def forward(self, features: Tensor) -> Tensor:
-        return F.prelu(super().forward(features), self.slope)
+        linear = super().forward(features)
+        if self.as_maximum:
+            return torch.maximum(linear, linear * self.slope[:, None, None])
+        return F.prelu(linear, self.slope)
 
 
 class AxialPass(nn.Module):
@@ -46,8 +42,11 @@ class AxialPass(nn.Module):
         self.products = plain.AxialMix()
 
     def forward(self, features: Tensor) -> Tensor:
-        parts = self.project(features).split(self.widths, dim=1)
-        return features + self.products(*parts, features.shape[self.axis]).to(features.dtype)
+        batch, _, height, width = features.shape
+        length = features.shape[self.axis]
+        rows = self.project(features).reshape(batch, -1, length)
+        parts = rows.split([each * height * width // length for each in self.widths], dim=1)
+        return features + self.products(*parts, length).to(features.dtype).reshape(features.shape)
 
 
 class AxialAttention(nn.Module):
@@ -65,7 +64,6 @@ class AxialAttention(nn.Module):
 
 
 _REWRITES = {
-    plain.Activation: Activation,
     plain.ActivatedConv: ActivatedConv,
     plain.AxialAttention: AxialAttention,
 }
