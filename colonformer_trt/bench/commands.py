@@ -30,7 +30,7 @@ CALIBRATION_IMAGES = 500
 _FIRST_MASK = """
 import sys, numpy
 from colonformer_trt import Segmenter
-Segmenter(sys.argv[1], allow_untrained=True)(numpy.zeros((1080, 1920, 3), numpy.uint8)).mask
+Segmenter(sys.argv[1], timing_only=True)(numpy.zeros((1080, 1920, 3), numpy.uint8)).mask
 """
 
 
@@ -80,7 +80,7 @@ def first_mask(bundle: Path) -> float:
 def predict_times(bundle: Path, images: Path, folder: Path) -> dict[str, float]:
     from colonformer_trt.runtime.predict.run import predict
 
-    with Segmenter(bundle, allow_untrained=True) as segment:
+    with Segmenter(bundle, timing_only=True) as segment:
         frame = encode_frame(read_image(list_images(images)[0]), segment.contract.frame)
 
         def network() -> list[float]:

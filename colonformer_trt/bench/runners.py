@@ -53,7 +53,7 @@ class OwnRunner:
         self.precision = entry.precision
         if entry.route == "bundle":
             backend = "tensorrt" if entry.on_gpu else "onnxruntime"
-            self.segmenter = Segmenter(entry.path, backend, allow_untrained=True)
+            self.segmenter = Segmenter(entry.path, backend, timing_only=True)
         else:
             from colonformer_trt.runtime.torch_backend import TorchGraphBackend, torch_backend
 

@@ -52,15 +52,15 @@ def load_model(
     backend: str = "auto",
     *,
     size: Size | None = None,
-    allow_untrained: bool = False,
+    timing_only: bool = False,
 ) -> Loaded:
     backend = choose("backend", backend, BackendName)
     path = locate_model(model)
     if path.is_dir():
         bundle = Bundle.open(path)
         manifest = bundle.manifest
-        _check_trained(manifest.weights, path, allow_untrained)
-        if not allow_untrained:
+        _check_trained(manifest.weights, path, timing_only)
+        if not timing_only:
             _check_gates(bundle)
         if size not in (None, manifest.contract.network_size):
             raise InputError(f"{path} runs at {manifest.contract.network_size} only, not {size}.")
@@ -71,7 +71,7 @@ def load_model(
     from colonformer_trt.runtime.torch_backend import open_checkpoint
 
     running, checkpoint = open_checkpoint(path, size)
-    _check_trained(checkpoint.info, path, allow_untrained)
+    _check_trained(checkpoint.info, path, timing_only)
     return Loaded(running, checkpoint.info, None, checkpoint.sha256)
 
 
@@ -98,8 +98,8 @@ def open_bundle(bundle: Bundle, backend: str = "auto") -> Backend:
     return running
 
 
-def _check_trained(weights: WeightsInfo, path: Path, allow_untrained: bool) -> None:
-    if not weights.trained and not allow_untrained:
+def _check_trained(weights: WeightsInfo, path: Path, timing_only: bool) -> None:
+    if not weights.trained and not timing_only:
         raise InputError(
             f"{path} has untrained weights: it is for timing only, and its masks mean nothing. "
             "Export again with --checkpoint, or train with ctrt-train."

@@ -38,7 +38,7 @@ class Segmenter:
         backend: "tensorrt", "onnxruntime" or "torch". "auto" runs a bundle's engine if there is a
             CUDA device and its ONNX graph if not, and runs a checkpoint in PyTorch.
         size: The network's size, for a checkpoint. The default is the one it was trained at.
-        allow_untrained: Accept untrained weights, for timing.
+        timing_only: Accept a model whose masks cannot be trusted: untrained, or failed by the gate.
     """
 
     def __init__(
@@ -47,11 +47,11 @@ class Segmenter:
         backend: str = "auto",
         *,
         size: Size | str | int | None = None,
-        allow_untrained: bool = False,
+        timing_only: bool = False,
     ) -> None:
         if not isinstance(model, Loaded):
             size = Size.parse(size) if isinstance(size, str | int) else size
-            model = load_model(model, backend, size=size, allow_untrained=allow_untrained)
+            model = load_model(model, backend, size=size, timing_only=timing_only)
         self.backend, self.weights, self.bundle, self.sha256 = model
         self.contract = self.backend.contract
         self._closed = False

@@ -44,7 +44,10 @@ class TrainingStep:
         self.forward: nn.Module = self.network  # or its distributed wrapper
         self.scale_input = InputScaling(info).to(device)
         on_gpu = device.type == "cuda"
-        self.bf16 = recipe.mixed_precision and _has_bf16(device)
+        # Not on a CPU: its BF16 kernels give NaN gradients for the dilated, grouped convolutions.
+        self.bf16 = (
+            recipe.mixed_precision and on_gpu and torch.cuda.get_device_capability(device)[0] >= 8
+        )
         self._attention = GPU_ATTENTION if on_gpu else [SDPBackend.MATH]
         if on_gpu:
             run_groups_densely(self.network)
@@ -97,12 +100,6 @@ class TrainingStep:
     def restore(self, saved: Mapping[str, Tensor]) -> None:
         for name, tensor in self.state().items():
             tensor.copy_(saved[name])
-
-
-def _has_bf16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8
-    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def _adamw(parameters: list[nn.Parameter], rate: Tensor, decay: float) -> torch.optim.AdamW:

@@ -60,7 +60,7 @@ def test_with_no_weights_the_bundle_is_built_and_marked_untrained(ctrt, tmp_path
     with pytest.raises(InputError, match="untrained"):
         Segmenter(path)
     assert ctrt("info", path).code == 0
-    assert "ONNX Runtime" in Segmenter(path, allow_untrained=True).description
+    assert "ONNX Runtime" in Segmenter(path, timing_only=True).description
 
 
 def test_with_no_tensorrt_the_bundle_is_still_written(ctrt, small_checkpoint, monkeypatch):
