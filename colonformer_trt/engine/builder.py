@@ -1,7 +1,10 @@
 """ONNX to engine. Precision is in the graph, so one route serves every TensorRT version."""
 
 import os
-from contextlib import suppress
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,28 @@ from colonformer_trt.engine.targets import Target, name_targets
 
 
 def build_engine(graph: Path, engine: Path, target: Target) -> None:
+    with _interrupt_held() as interrupted:
+        _build(graph, engine, target, interrupted)
+
+
+@contextmanager
+def _interrupt_held() -> Iterator[threading.Event]:
+    """Note Ctrl-C and raise it at the end: TensorRT swallows what its callbacks raise."""
+    interrupted = threading.Event()
+    in_main = threading.current_thread() is threading.main_thread()
+    would_raise = in_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if would_raise:
+        signal.signal(signal.SIGINT, lambda *_: interrupted.set())
+    try:
+        yield interrupted
+    finally:
+        if would_raise:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        if interrupted.is_set():
+            raise KeyboardInterrupt from None
+
+
+def _build(graph: Path, engine: Path, target: Target, interrupted: threading.Event) -> None:
     library, trt = target.library, target.library.api
     library.take_errors()
     builder = trt.Builder(library.logger)
@@ -33,10 +58,8 @@ def build_engine(graph: Path, engine: Path, target: Target) -> None:
             library.take_errors()
 
     with progress(f"Building the engine with {library}") as advance:
-        config.progress_monitor = monitor = _monitor(trt, advance)
+        config.progress_monitor = _monitor(trt, advance, interrupted)
         plan = builder.build_serialized_network(network, config)
-    if monitor.interrupted:
-        raise KeyboardInterrupt
     if plan is None:
         gpus = target.gpu or name_targets(target.capabilities)
         raise CtrtError(f"{library} could not build the engine for {gpus}: {library.take_errors()}")
@@ -62,19 +85,14 @@ def _timing_cache_file(target: Target) -> Path:
     return folder / f"timing-{target.library.version}-sm{target.capabilities[0]}.cache"
 
 
-def _monitor(trt: Any, advance: Advance) -> Any:
+def _monitor(trt: Any, advance: Advance, interrupted: threading.Event) -> Any:
     class Monitor(trt.IProgressMonitor):
-        interrupted = False
-
         def phase_start(self, name: str, parent: str | None, steps: int) -> None:
             self.step_complete(name, 0)
 
         def step_complete(self, name: str, step: int) -> bool:
-            try:
-                advance(1, name)
-            except KeyboardInterrupt:  # TensorRT would swallow it and carry on
-                self.interrupted = True
-            return not self.interrupted
+            advance(1, name)
+            return not interrupted.is_set()
 
         def phase_finish(self, name: str) -> None:
             pass

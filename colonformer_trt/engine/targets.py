@@ -58,6 +58,8 @@ def _target_for(library: Library, wanted: tuple[int, ...] | None, gpu: Gpu | Non
     chosen = (gpu.capability,) if gpu else wanted or ()
     if library.name == "tensorrt_rtx" and TURING in chosen:
         raise Unavailable(f"{library} cannot run the graph's FP32 products on sm{TURING}")
+    if gpu and library.name == "tensorrt_rtx" and gpu.capability < TURING:
+        raise Unavailable(f"{gpu} is too old for {library}")
     if gpu:
         return Target(library, (gpu.capability,), gpu)
     if library.name == "tensorrt":
