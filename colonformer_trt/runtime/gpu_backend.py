@@ -1,7 +1,10 @@
 """Feeding a captured CUDA graph: the copies, events and buffers that both GPU backends share."""
 
+import atexit
 import ctypes
+import gc
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -30,11 +33,19 @@ class _Slot:
     collect: Callable[[], Outputs] | None = None
 
 
+def _release(lock: Any, context: Any, cleanup: ExitStack, slots: list[_Slot]) -> None:
+    with lock, cuda.entered(context), cleanup:
+        while slots:
+            if collect := slots.pop().collect:
+                collect()
+
+
 class GpuBackend:
     """Two slots take turns, so that one batch is uploaded while the other is computed.
 
     A subclass's `_capture` gives the graph and the fixed addresses of its input and outputs.
     Everything is allocated here, once, in the CUDA context of the thread that creates it.
+    Neither `_cleanup` nor a result may refer to the backend, or dropping it would free nothing.
     """
 
     name: str
@@ -48,11 +59,16 @@ class GpuBackend:
         self._lock = threading.RLock()
         self._cleanup = ExitStack()
         self._slots: list[_Slot] = []
+        self._release = weakref.finalize(
+            self, _release, self._lock, self._context, self._cleanup, self._slots
+        )
+        atexit.register(self._release)  # so that it runs before pycuda destroys its context
+        gc.collect()  # GPU memory that is collected in mid-capture would break the capture
         try:
             with cuda.entered(self._context):
                 self._stream, self._upload_stream = self._new_stream(), self._new_stream()
                 self._graph, self._input, self._outputs = self._capture()
-                self._slots = [self._new_slot(), self._new_slot()]
+                self._slots += [self._new_slot(), self._new_slot()]
         except BaseException:
             self.close()
             raise
@@ -89,7 +105,7 @@ class GpuBackend:
                 if image.stream not in (None, handle):
                     checked(cu.cuEventRecord(slot.uploaded, cu.CUstream(image.stream)))
                     checked(cu.cuStreamWaitEvent(queue, slot.uploaded, 0))
-            if handle is None:
+            if stream is None and any(image.stream is None for image in images):
                 checked(cu.cuCtxSynchronize())
             self._copy_rows(
                 frame, (frame.pointer, frame.pitch), (self._input, frame.row_bytes), queue
@@ -108,11 +124,7 @@ class GpuBackend:
         checked(self._cu.cuGraphLaunch(self._graph, stream))
 
     def close(self) -> None:
-        with self._lock, cuda.entered(self._context), self._cleanup:
-            slots, self._slots = self._slots, []
-            for slot in slots:
-                if slot.collect:
-                    slot.collect()
+        self._release()
 
     def _next_slot(self, stream: Any) -> _Slot:
         self._slots.reverse()
@@ -126,18 +138,20 @@ class GpuBackend:
     def _download(
         self, slot: _Slot, stream: Any, *, with_mask: bool, holding: object = None
     ) -> Callable[[], Outputs]:
-        cu = self._cu
+        cu, lock, context = self._cu, self._lock, self._context
         pairs = list(zip(slot.host_outputs, self._outputs, strict=True))
         for host, device in pairs if with_mask else pairs[1:]:
             checked(cu.cuMemcpyDtoHAsync(host.ctypes.data, device, host.nbytes, stream))
         checked(cu.cuEventRecord(slot.done, stream))
-        outputs = None
+        outputs, backend = None, weakref.ref(self)
 
         def collect() -> Outputs:
             nonlocal outputs, holding
-            with self._lock:
+            _alive = backend()  # so that no garbage collection frees the buffers in mid-copy
+            with lock:
                 if outputs is None:
-                    checked(cu.cuEventSynchronize(slot.done))
+                    with cuda.entered(context):
+                        checked(cu.cuEventSynchronize(slot.done))
                     mask, logits, score, area = slot.host_outputs
                     # Most frames hold no polyp, and then the mask need not be copied.
                     kept = mask.copy() if with_mask and area.any() else None
@@ -174,6 +188,11 @@ class GpuBackend:
         resource = checked(created)
         self._cleanup.callback(destroy, resource)
         return resource
+
+    def _drop_on_close(self, *attributes: str) -> None:
+        """Last named, first dropped, and while the CUDA context is current."""
+        for name in attributes:
+            self._cleanup.callback(vars(self).pop, name, None)
 
     def _new_stream(self) -> Any:
         flags = self._cu.CUstream_flags.CU_STREAM_NON_BLOCKING

@@ -46,9 +46,7 @@ class EngineBackend(GpuBackend):
     def _capture(self) -> tuple[Any, int, list[int]]:
         cu, library = self._cu, self._library
         library.take_errors()
-        # TensorRT must destroy these newest first, while the CUDA context is still current.
-        for name in ("_runtime", "_engine", "execution"):
-            self._cleanup.callback(self.__dict__.pop, name, None)
+        self._drop_on_close("_runtime", "_engine", "execution")
         self._runtime = library.api.Runtime(library.logger)
         plan = self._plan.read_bytes()
         self._engine = self._require(self._runtime.deserialize_cuda_engine(plan), "load")

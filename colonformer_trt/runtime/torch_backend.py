@@ -66,10 +66,11 @@ class TorchGraphBackend(GpuBackend):
         self._model, self.precision = (half, "FP16") if agrees else (full, "FP32")
 
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        # Graphs captured on one stream share cuBLAS's workspace, and closing one frees it for all.
+        with torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
             outputs = [output.contiguous() for output in self._model(frames)]
         self._captured = graph, frames, outputs
-        self._cleanup.callback(delattr, self, "_captured")
+        self._drop_on_close("_model", "_captured")
         executable = self._cu.CUgraphExec(graph.raw_cuda_graph_exec())
         return executable, frames.data_ptr(), [output.data_ptr() for output in outputs]
 

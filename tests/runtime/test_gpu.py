@@ -88,6 +88,17 @@ def test_a_call_in_the_middle_of_a_stream_disturbs_nothing(segment, expected):
         assert_agrees(found, wanted)
 
 
+def test_closing_one_torch_model_leaves_another_working(checkpoint, expected):
+    contract = make_contract(checkpoint.info, frame=FORMAT)
+    first, second = (
+        Segmenter(Loaded(torch_backend(checkpoint, contract), checkpoint.info)) for _ in range(2)
+    )
+    first.close()
+    torch.cuda.empty_cache()
+    with second:
+        assert_agrees(second(FRAMES[3]), expected[3])
+
+
 def test_threads_can_share_a_segmenter(segment, expected):
     results = {}
 
@@ -184,7 +195,7 @@ def test_the_export_records_that_the_engine_ran(engine_bundle):
 @needs_tensorrt
 def test_an_engine_runs_in_the_callers_own_context(engine_bundle, expected):
     cu = cuda.driver()
-    parameters = [None] if int(cuda.checked(cu.cuDriverGetVersion())) >= 13000 else []
+    parameters = [None] if cu.CUDA_VERSION >= 13000 else []  # the bindings', not the driver's
     context = cuda.checked(cu.cuCtxCreate(*parameters, 0, cuda.checked(cu.cuDeviceGet(0))))
     try:
         address = cuda.checked(cu.cuMemAlloc(FRAMES[1].nbytes))
