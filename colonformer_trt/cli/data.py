@@ -21,7 +21,7 @@ def command(
         Argument(
             metavar="DIR",
             help="A labelled set, or a folder of several sets. "
-            "With --find-crop: a video, an image or a folder of frames.",
+            "With --find-crop: a video, an image or a folder of either.",
         ),
     ],
     sheet: Annotated[

@@ -101,9 +101,8 @@ def command(
         target=target,
         engine=False if no_engine else None,
     )
-    why = [("No engine", exported.no_engine)] if exported.no_engine else []
-    bundle = exported.bundle
-    print_facts([("Weights", exported.weights), *bundle_facts(bundle), *why, *next_steps(bundle)])
+    facts = bundle_facts(exported.bundle, exported.no_engine)
+    print_facts([("Weights", exported.weights), *facts, *next_steps(exported.bundle)])
 
 
 def main() -> None:

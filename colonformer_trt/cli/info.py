@@ -15,7 +15,9 @@ def command(
     """Show a model's facts or, with no model, what this machine can do."""
     from colonformer_trt.core.files import write_json
     from colonformer_trt.export.info import describe
+    from colonformer_trt.report.outputs import check_output
 
+    check_output(json, [".json"])
     description = describe(model)
     print_facts(description.facts)
     if json:

@@ -28,7 +28,7 @@ def command(
         str | None, Option(metavar="NAME|FILE", help="ImageNet weights: a hub name or a file.")
     ] = None,
     checkpoint: Annotated[
-        Path | None, Option(metavar="FILE", help="Start from this trained model.")
+        Path | None, Option(metavar="FILE", help="Start from this trained model, or XXS.")
     ] = None,
     scratch: Annotated[bool, Option("--scratch", help="Start from random weights.")] = False,
     epochs: int | None = None,
@@ -56,12 +56,14 @@ def command(
     For several GPUs: torchrun --nproc-per-node N --no-python ctrt-train ...
     """
     from colonformer_trt.core.options import read_toml
+    from colonformer_trt.runtime.loader import locate_model, require_torch
     from colonformer_trt.training.recipe import Recipe
 
+    require_torch("ctrt-train")
     chosen = (
         (read_toml(recipe, Recipe) if recipe else Recipe())
         .with_model(variant, encoder)
-        .with_start(encoder_weights, checkpoint, scratch)
+        .with_start(encoder_weights, checkpoint and locate_model(checkpoint), scratch)
         .changed(epochs=epochs, batch=batch, size=size, seed=seed)
         .changed(learning_rate=learning_rate, validation=validation)
     )

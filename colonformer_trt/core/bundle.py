@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from colonformer_trt.core.errors import InputError, name_some
-from colonformer_trt.core.files import atomic_file, pretty_json, sha256
+from colonformer_trt.core.files import atomic_file, check_writable, pretty_json, sha256
 from colonformer_trt.core.manifest import FORMAT_VERSION, Check, Manifest
 
 MANIFEST = "manifest.json"
@@ -71,6 +71,7 @@ class Bundle:
 
 def check_replaceable(path: Path) -> None:
     """Refuse to put a bundle where it would destroy anything but another bundle."""
+    check_writable(path.resolve())
     if not path.exists():
         return
     if not path.is_dir():

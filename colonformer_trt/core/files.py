@@ -10,6 +10,8 @@ from pathlib import Path
 
 import msgspec
 
+from colonformer_trt.core.errors import InputError
+
 
 def sha256(path: Path) -> str:
     digest = hashlib.sha256()
@@ -17,6 +19,13 @@ def sha256(path: Path) -> str:
         while chunk := file.read(1 << 20):
             digest.update(chunk)
     return digest.hexdigest()
+
+
+def check_writable(path: Path) -> None:
+    """Refuse a file or folder that could not be put at `path`."""
+    folder = next((parent for parent in path.absolute().parents if parent.exists()), path)
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"Cannot write {path}: {folder} is not a folder that you can write to.")
 
 
 def _hidden_sibling(path: Path, suffix: str) -> Path:
@@ -29,6 +38,12 @@ def _flush(path: Path) -> None:
         os.fsync(file.fileno())
 
 
+def _name_destination(error: OSError, path: Path) -> None:
+    """A failed write, as on a full disk, does not say which file it was for."""
+    if error.errno and not error.filename:
+        error.filename = str(path)
+
+
 @contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which replaces `path` if the block succeeds."""
@@ -37,6 +52,9 @@ def atomic_file(path: Path) -> Iterator[Path]:
         yield partial
         _flush(partial)
         partial.replace(path)
+    except OSError as error:
+        _name_destination(error, path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
@@ -54,6 +72,9 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         if path.exists():
             path.rename(previous)
         partial.rename(path)
+    except OSError as error:
+        _name_destination(error, path)
+        raise
     finally:
         if previous.exists() and not path.exists():
             previous.rename(path)

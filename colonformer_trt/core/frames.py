@@ -1,6 +1,7 @@
 """Sizes, crops and the pixel formats that a graph can take."""
 
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 from colonformer_trt.core.errors import InputError
@@ -37,8 +38,11 @@ class Box(Record, frozen=True):
     height: int
 
     @classmethod
-    def parse(cls, text: str) -> "Box":
-        """Read "X,Y,W,H"."""
+    def parse(cls, given: "BoxLike") -> "Box":
+        """Read "X,Y,W,H", or four whole numbers in that order."""
+        text = str(given)
+        if isinstance(given, Iterable) and not isinstance(given, str):
+            text = ",".join(map(str, given))
         if not re.fullmatch(r"\s*\d{1,9}\s*(,\s*\d{1,9}\s*){3}", text):
             raise InputError(f"{text!r} is not a crop. Write X,Y,W,H, such as 320,0,1280,1080.")
         return cls(*map(int, text.split(",")))
@@ -55,6 +59,9 @@ class Box(Record, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.x},{self.y},{self.width},{self.height}"
+
+
+BoxLike = Box | str | Iterable[int]
 
 
 class FrameFormat(Record, frozen=True):

@@ -34,11 +34,14 @@ def convert(values: Mapping[str, Any], schema: type[T], source: object) -> T:
 
 def read_toml(path: Path | str, schema: type[T]) -> T:
     try:
-        values = msgspec.toml.decode(Path(path).read_text(encoding="utf-8-sig"))
+        text = Path(path).read_text(encoding="utf-8-sig")
+        values = msgspec.toml.decode(text)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except msgspec.DecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
+    if not text.strip():  # a failed copy would otherwise mean "every default"
+        raise InputError(f"{path} is empty. Copy it again.")
     return convert(values, schema, path)

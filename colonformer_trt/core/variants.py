@@ -15,6 +15,8 @@ HEADS = (1, 2, 5, 8)
 KEY_REDUCTIONS = (8, 4, 2, 1)
 DEFAULT_SIZE = Size(352, 352)
 
+RUN_CHECKPOINT = "model.safetensors"  # in a finished run's folder
+
 
 class Dimensions(NamedTuple):
     encoder_scale: int  # the n of MiT-Bn and PVTv2-Bn

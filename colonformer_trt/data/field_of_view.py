@@ -1,6 +1,8 @@
 """Finding the endoscope's picture inside a frame's black border."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,8 +12,8 @@ from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.frames import Box, Size
-from colonformer_trt.data.images import is_image, list_images, read_image
-from colonformer_trt.data.video import sample_frames
+from colonformer_trt.data.footage import find_footage
+from colonformer_trt.data.images import read_image
 
 SAMPLES = 24
 
@@ -38,20 +40,27 @@ def find_crop(source: Path | str, frame: Size) -> Box:
 
 
 def find_field_of_view(source: Path | str) -> FieldOfView:
-    """For a video, an image, or a folder of images of one size."""
-    path = Path(source)
-    if path.is_dir():
-        if not (images := list_images(path)):
-            raise InputError(f"{path} holds no images. Give a video, or a folder of frames.")
-        return field_of_view_of_files(images)
-    if is_image(path):
-        return field_of_view_of_files([path])
-    return field_of_view_of(sample_frames(path, SAMPLES))
+    """For a video, an image, or a folder of either, all of one size."""
+    images, videos = find_footage(Path(source))
+    share = math.ceil(SAMPLES / max(1, len(videos)))
+    return field_of_view_of(chain(_stills(images), *(video.sample(share) for video in videos)))
 
 
 def field_of_view_of_files(images: Sequence[Path]) -> FieldOfView:
-    chosen = np.unique(np.linspace(0, len(images) - 1, SAMPLES).round().astype(int))
-    return field_of_view_of(read_image(images[index]) for index in chosen)
+    return field_of_view_of(_stills(images))
+
+
+def _stills(images: Sequence[Path]) -> Iterator[NDArray[np.uint8]]:
+    """Evenly spread. An unreadable file is an error only if all are: the rest show the view."""
+    chosen = np.linspace(0, len(images) - 1, min(SAMPLES, len(images))).round().astype(int)
+    errors = []
+    for index in chosen:
+        try:
+            yield read_image(images[index])
+        except InputError as error:
+            errors.append(error)
+    if errors and len(errors) == len(chosen):
+        raise errors[0]
 
 
 def field_of_view_of(frames: Iterable[NDArray[np.uint8]]) -> FieldOfView:
@@ -83,7 +92,7 @@ def _survey(frames: Iterable[NDArray[np.uint8]]) -> tuple[NDArray[np.uint8], NDA
         if level.shape != first.shape:
             sizes = " and ".join(str(Size(*each.shape[::-1])) for each in (first, level))
             raise InputError(
-                f"The images differ in size ({sizes}), so they have no one field of view. "
+                f"The frames differ in size ({sizes}), so they have no one field of view. "
                 "Give frames from one device."
             )
         lit += _lit(level)

@@ -168,11 +168,6 @@ class VideoFile:
             )
 
 
-def sample_frames(path: Path | str, count: int) -> Iterator[NDArray[np.uint8]]:
-    """Stream up to `count` evenly spread RGB frames of a video file."""
-    return VideoFile(path).sample(count)
-
-
 def ffmpeg_name(path: Path) -> str:
     """Absolute, since FFmpeg would take the start of `12:30.mp4` for a protocol."""
     name = str(path.absolute())

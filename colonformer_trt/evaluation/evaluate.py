@@ -88,11 +88,13 @@ def _score_set(
 
 
 def _predict(segment: "Segmenter", dataset: DataSet, protocol: Protocol) -> Iterator[Prediction]:
+    from colonformer_trt.runtime.fitting import whole
+
     images = read_ahead(read_image, (sample.image for sample in dataset.samples))
     for result in segment.images(images):
         if protocol == "native":
             yield Prediction(result.probability, result.mask)
-        elif protocol == "colonformer":
+        elif protocol == "colonformer" and result.view == whole(result.size):
             # Straight from the logits: a detour through the image's size would blur the map.
             logits = to_colonformer_size(result.logits)
             yield Prediction(np.exp(-np.logaddexp(np.float32(0), -logits)))

@@ -23,7 +23,7 @@ def weights_facts(info: WeightsInfo, parameters: int) -> Facts:
     ]
 
 
-def bundle_facts(bundle: Bundle) -> Facts:
+def bundle_facts(bundle: Bundle, no_engine: str | None = None) -> Facts:
     manifest = bundle.manifest
     contract, cost = manifest.contract, manifest.cost
     taken = contract.frame if contract.fixed_frame else "RGB of any size"
@@ -39,7 +39,7 @@ def bundle_facts(bundle: Bundle) -> Facts:
         ("Outputs", f"{', '.join(tensors)}; threshold {contract.threshold:g}"),
         ("GMACs", macs),
         *_precision_facts(manifest),
-        ("Engine", _engine(manifest)),
+        ("Engine", _engine(manifest) + (f": {no_engine}" if no_engine else "")),
         *(
             ("Checked" if check.passed else "FAILED", describe_check(check))
             for check in manifest.checks

@@ -135,7 +135,7 @@ def _checked_graph(
 
 def _plan_engine(settings: Profile) -> tuple[Target | None, str | None]:
     if not settings.engine:
-        return None, "none was asked for"
+        return None, "left to ctrt-build"
     if settings.target:
         return require_target(settings.target), None
     try:

@@ -9,10 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonformer_trt.core.frames import FrameFormat, Size
-from colonformer_trt.data.datasets import find_images
-from colonformer_trt.data.images import is_image, list_visible, read_image
-from colonformer_trt.data.layouts import find_layouts
-from colonformer_trt.data.video import VideoFile, is_video
+from colonformer_trt.data.footage import find_footage
+from colonformer_trt.data.images import read_image
 
 
 class Samples:
@@ -20,13 +18,7 @@ class Samples:
 
     def __init__(self, source: Path | str, frame: FrameFormat | None) -> None:
         self.source, self._frame = Path(source), frame
-        path = self.source
-        if path.is_file():
-            self._videos, self._images = ([], [path]) if is_image(path) else ([VideoFile(path)], [])
-        else:
-            files = list_visible(path) if path.is_dir() else []
-            self._videos = [VideoFile(file) for file in files if is_video(file)]
-            self._images = [] if self._videos and not find_layouts(path) else find_images(path)
+        self._images, self._videos = find_footage(self.source)
 
     def spread(self, most: int) -> Iterator[NDArray[np.uint8]]:
         """Up to `most` RGB pictures, evenly spread over the source."""

@@ -7,6 +7,7 @@ from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.options import choose
 from colonformer_trt.core.packaged import packaged_weights
 from colonformer_trt.core.variants import (
+    RUN_CHECKPOINT,
     Architecture,
     DecoderKind,
     EncoderKind,
@@ -45,7 +46,7 @@ def find_weights(checkpoint: Path | str | None, **parts: str | None) -> Weights:
         implied = {"refinement": "none"} if wanted.get("decoder") == "mlp" else {}
         architecture = Architecture(**implied | wanted)  # type: ignore[arg-type]
         wanted = {key: getattr(architecture, key) for key in ("variant", *wanted)}
-        run = Path("runs", str(architecture), "model.safetensors")
+        run = Path("runs", str(architecture), RUN_CHECKPOINT)
         if run.is_file():
             path, found_as = run, f"{run} (a finished run)"
         elif packaged := packaged_weights(str(architecture)):

@@ -1,27 +1,20 @@
 """Pictures of any size through any model, with results in the picture's own pixels.
 
 The work is split so that it can be spread over threads: `fit` where pictures are decoded,
-`segment_all` where the model runs, and the result's lazy fields where they are drawn.
+`segmenter.segment_all` where the model runs, and the result's lazy fields where they are drawn.
 """
 
-from collections import deque
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from colonformer_trt.core.errors import CheckFailed
 from colonformer_trt.core.frames import Box, Size
 from colonformer_trt.core.manifest import Contract
 from colonformer_trt.data.pixels import encode_frame, resize
-from colonformer_trt.runtime.backend import Outputs
 from colonformer_trt.runtime.result import Result
-from colonformer_trt.runtime.segmenter import Segmenter
-
-T = TypeVar("T")
 
 
 class Fitted(NamedTuple):
@@ -62,44 +55,3 @@ def fit(
         return Fitted(picture, size, view)
     rgb = np.asarray(cv2.cvtColor(picture, cv2.COLOR_BGR2RGB), np.uint8) if bgr else picture
     return Fitted(encode_frame(rgb, frame), size, view)
-
-
-def segment_one(segment: Segmenter, fitted: Fitted) -> Result | CheckFailed:
-    """A frame that the model fails on gives the error, so that the caller can go on."""
-    try:
-        return _placed(segment(fitted.graph_input), fitted, segment.contract)
-    except CheckFailed as error:
-        return error
-
-
-def segment_all(
-    segment: Segmenter, items: Iterable[tuple[T, Fitted]]
-) -> Iterator[tuple[T, Result | CheckFailed]]:
-    """`segment_one` for each item, in order, with batches filled and uploads overlapped."""
-    source = iter(items)
-    waiting: deque[tuple[T, Fitted]] = deque()
-
-    def inputs() -> Iterator[NDArray[np.uint8]]:
-        for item in source:
-            waiting.append(item)
-            yield item[1].graph_input
-
-    while True:
-        try:
-            for result in segment.stream(inputs()):
-                tag, fitted = waiting.popleft()
-                yield tag, _placed(result, fitted, segment.contract)
-            return
-        except CheckFailed:  # it ended the stream, with other frames in flight
-            while waiting:
-                tag, fitted = waiting.popleft()
-                yield tag, segment_one(segment, fitted)
-
-
-def _placed(result: Result, fitted: Fitted, contract: Contract) -> Result:
-    """Move a result from the graph's frame to the picture, through its logits."""
-    if (result.size, result.view) == (fitted.size, fitted.view):
-        return result
-    unused = np.empty(0, np.int32)  # the graph's score and area are of its own frame
-    outputs = Outputs(None, result.logits[None, None], unused.view(np.float32), unused)
-    return Result(lambda: outputs, 0, contract, fitted.size, fitted.view)

@@ -9,7 +9,7 @@ from colonformer_trt.core.errors import CheckFailed, InputError
 from colonformer_trt.core.frames import Size
 from colonformer_trt.core.options import choose
 from colonformer_trt.core.packaged import DEMO_VARIANT, packaged_weights
-from colonformer_trt.core.variants import WeightsInfo
+from colonformer_trt.core.variants import RUN_CHECKPOINT, WeightsInfo
 from colonformer_trt.engine.cuda import current_gpu
 from colonformer_trt.runtime.backend import Backend, BackendName, known_answer_error
 from colonformer_trt.runtime.tensorrt_backend import TensorRTBackend
@@ -36,6 +36,8 @@ def locate_model(model: Path | str | None) -> Path:
         )
     if path.name in (GRAPH, ENGINE, MANIFEST) and (path.parent / MANIFEST).exists():
         raise InputError(f"{path} is one file of a bundle. Give the folder: {path.parent}")
+    if not is_local and (checkpoint := path / RUN_CHECKPOINT).is_file():
+        raise InputError(f"{path} is a training run's folder. Give its checkpoint: {checkpoint}")
     return path
 
 

@@ -1,30 +1,29 @@
 """Frames in, polyp masks out."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, TypeVar
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from colonformer_trt.core.errors import InputError
-from colonformer_trt.core.frames import Box, Size, check_frame_size
+from colonformer_trt.core.errors import CheckFailed, InputError
+from colonformer_trt.core.frames import Box, BoxLike, Size, check_frame_size
+from colonformer_trt.core.manifest import Contract
 from colonformer_trt.core.options import choose
-from colonformer_trt.data.pixels import batched, encode_frame, resize
+from colonformer_trt.data.pixels import batched, resize
+from colonformer_trt.runtime.backend import Outputs
+from colonformer_trt.runtime.fitting import Fitted, fit, whole
 from colonformer_trt.runtime.gpu_arrays import device_image, stream_handle
 from colonformer_trt.runtime.gpu_backend import GpuBackend
 from colonformer_trt.runtime.loader import Loaded, load_model
 from colonformer_trt.runtime.result import Result
 
 ChannelOrder = Literal["rgb", "bgr"]
-
-
-class _Prepared(NamedTuple):
-    graph_input: NDArray[np.uint8]
-    size: Size  # of the result
-    view: Box
+T = TypeVar("T")
 
 
 class Segmenter:
@@ -50,7 +49,7 @@ class Segmenter:
         timing_only: bool = False,
     ) -> None:
         if not isinstance(model, Loaded):
-            size = Size.parse(size) if isinstance(size, str | int) else size
+            size = None if size is None else Size.parse(str(size))
             model = load_model(model, backend, size=size, timing_only=timing_only)
         self.backend, self.weights, self.bundle, self.sha256 = model
         self.contract = self.backend.contract
@@ -67,7 +66,7 @@ class Segmenter:
         frame: Any,
         *,
         channels: str | None = None,
-        crop: Box | None = None,
+        crop: BoxLike | None = None,
         stream: Any = None,
         out: Any = None,
     ) -> Result:
@@ -77,7 +76,7 @@ class Segmenter:
             frame: H×W×3 uint8 RGB of any size or, for a `--frame` bundle, exactly its format.
                 A GPU array (`__cuda_array_interface__`) must already have the graph's size.
             channels: "bgr" declares OpenCV's channel order.
-            crop: The part of the frame to look at. A `--frame` bundle has its own.
+            crop: The part to look at, as (x, y, width, height). A `--frame` bundle has its own.
             stream: For a GPU frame, the CUDA stream to queue the work on. The call then returns
                 at once, and reading the result waits.
             out: For a GPU frame, an H×W uint8 GPU array that receives the mask.
@@ -90,7 +89,7 @@ class Segmenter:
         return self._submit([self._prepare(frame, channels, crop)])[0].wait()
 
     def stream(
-        self, frames: Iterable[Any], *, channels: str | None = None, crop: Box | None = None
+        self, frames: Iterable[Any], *, channels: str | None = None, crop: BoxLike | None = None
     ) -> Iterator[Result]:
         """Segment host frames in order, at the highest rate.
 
@@ -102,13 +101,13 @@ class Segmenter:
     def images(self, images: Iterable[NDArray[np.uint8]]) -> Iterator[Result]:
         """Like `stream` for RGB pictures of any size, even through a `--frame` bundle.
 
-        Each is stretched over the bundle's crop, in its pixel format. Its result has its own size.
+        One of the bundle's frame size is cropped as on the device, and any other is stretched
+        over the crop. A result has its picture's size.
         """
 
-        def prepare(image: NDArray[np.uint8]) -> _Prepared:
-            size = _picture_size(image)
-            whole = Box(0, 0, size.width, size.height)
-            return _Prepared(encode_frame(image, self.contract.frame), size, whole)
+        def prepare(image: NDArray[np.uint8]) -> Fitted:
+            _picture_size(image)
+            return fit(image, self.contract)
 
         return self._pipeline(images, prepare)
 
@@ -127,7 +126,7 @@ class Segmenter:
         return f"<Segmenter: {self.description}>"
 
     def _pipeline(
-        self, frames: Iterable[Any], prepare: Callable[[Any], _Prepared]
+        self, frames: Iterable[Any], prepare: Callable[[Any], Fitted]
     ) -> Iterator[Result]:
         # While a batch is gathered, the source may write its next frame over the last.
         keep = np.copy if self.contract.batch > 1 else np.asarray
@@ -140,27 +139,27 @@ class Segmenter:
             yield from map(Result.wait, finished)
         yield from map(Result.wait, running)
 
-    def _submit(self, batch: list[_Prepared]) -> list[Result]:
+    def _submit(self, batch: list[Fitted]) -> list[Result]:
         self._check_open()
         wait = self.backend.submit([each.graph_input for each in batch])
         return [
             Result(wait, i, self.contract, each.size, each.view) for i, each in enumerate(batch)
         ]
 
-    def _prepare(self, frame: Any, channels: str | None, crop: Box | None) -> _Prepared:
+    def _prepare(self, frame: Any, channels: str | None, crop: BoxLike | None) -> Fitted:
         taken = self.contract.frame
         if self.contract.fixed_frame:
             self._check_declaration(channels, crop)
             _check_bytes(frame)
             self._check_shape(frame.shape)
-            return _Prepared(frame.reshape(taken.shape), taken.size, taken.view)
+            return Fitted(frame.reshape(taken.shape), taken.size, taken.view)
         size = _picture_size(frame)
-        view = crop or Box(0, 0, size.width, size.height)
+        view = whole(size) if crop is None else Box.parse(crop)
         view.check_inside(size)
         small = resize(frame[view.slices], taken.size)
         if channels and choose("channel order", channels, ChannelOrder) == "bgr":
             small = cv2.cvtColor(small, cv2.COLOR_BGR2RGB)
-        return _Prepared(small, size, view)
+        return Fitted(small, size, view)
 
     def _on_device(self, frame: Any, stream: Any, out: Any) -> Result:
         self._check_open()
@@ -184,10 +183,11 @@ class Segmenter:
         if self._closed:
             raise InputError("This Segmenter is closed.")
 
-    def _check_declaration(self, channels: str | None, crop: Box | None) -> None:
+    def _check_declaration(self, channels: str | None, crop: BoxLike | None) -> None:
         """Where frames go to the graph untouched, nothing else can be asked of them."""
         taken = self.contract.frame
-        if (channels and channels.lower() != taken.pixel_format) or crop not in (None, taken.view):
+        other_crop = crop is not None and Box.parse(crop) != taken.view
+        if (channels and channels.lower() != taken.pixel_format) or other_crop:
             raise InputError(
                 f"This model takes {taken} frames as they are. For another channel order or "
                 "crop, use ctrt-export with --frame, --pixel-format and --crop."
@@ -201,6 +201,47 @@ class Segmenter:
                 f"This model takes {taken} frames, of shape {taken.shape}, not {shape}. "
                 "For another size or format, use ctrt-export with --frame and --pixel-format."
             )
+
+
+def segment_one(segment: Segmenter, fitted: Fitted) -> Result | CheckFailed:
+    """A frame that the model fails on gives the error, so that the caller can go on."""
+    try:
+        return _placed(segment(fitted.graph_input), fitted, segment.contract)
+    except CheckFailed as error:
+        return error
+
+
+def segment_all(
+    segment: Segmenter, items: Iterable[tuple[T, Fitted]]
+) -> Iterator[tuple[T, Result | CheckFailed]]:
+    """`segment_one` for each item, in order, with batches filled and uploads overlapped."""
+    source = iter(items)
+    waiting: deque[tuple[T, Fitted]] = deque()
+
+    def inputs() -> Iterator[NDArray[np.uint8]]:
+        for item in source:
+            waiting.append(item)
+            yield item[1].graph_input
+
+    while True:
+        try:
+            for result in segment.stream(inputs()):
+                tag, fitted = waiting.popleft()
+                yield tag, _placed(result, fitted, segment.contract)
+            return
+        except CheckFailed:  # it ended the stream, with other frames in flight
+            while waiting:
+                tag, fitted = waiting.popleft()
+                yield tag, segment_one(segment, fitted)
+
+
+def _placed(result: Result, fitted: Fitted, contract: Contract) -> Result:
+    """Move a result from the graph's frame to the picture, through its logits."""
+    if (result.size, result.view) == (fitted.size, fitted.view):
+        return result
+    unused = np.empty(0, np.int32)  # the graph's score and area are of its own frame
+    outputs = Outputs(None, result.logits[None, None], unused.view(np.float32), unused)
+    return Result(lambda: outputs, 0, contract, fitted.size, fitted.view)
 
 
 def _check_bytes(frame: Any) -> None:

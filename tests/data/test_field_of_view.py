@@ -78,3 +78,18 @@ def test_samples_must_have_the_frames_size(tmp_path):
     write_image(tmp_path / "2.png", screen(0)[:200])
     with pytest.raises(InputError, match="differ in size"):
         find_crop(tmp_path, SIZE)
+
+
+def test_whatever_calibrates_an_export_also_gives_its_crop(tmp_path):
+    for number in range(2):
+        save_video(tmp_path / f"videos/{number}.mp4", [screen(number), screen(number + 2)])
+        write_image(tmp_path / f"set/images/{number}.png", screen(number))
+        write_image(tmp_path / f"set/masks/{number}.png", np.ones((270, 480), bool))
+    assert near(find_crop(tmp_path / "videos", SIZE), VIEW)
+    assert find_crop(tmp_path / "set", SIZE) == VIEW
+
+
+def test_with_no_readable_image_the_error_names_one(tmp_path):
+    (tmp_path / "1.png").touch()
+    with pytest.raises(InputError, match=r"1\.png: the file is empty"):
+        find_crop(tmp_path, SIZE)

@@ -5,7 +5,7 @@ import pytest
 
 from colonformer_trt import InputError
 from colonformer_trt.core.frames import Size
-from colonformer_trt.data.video import VideoFile, clock_text, sample_frames
+from colonformer_trt.data.video import VideoFile, clock_text
 from tests.video.doubles import picture, save_video, y4m
 
 CONTAINERS = [("avi", "MJPG"), ("mkv", "MJPG"), ("mp4", "mp4v"), ("ts", "mp4v")]
@@ -116,7 +116,7 @@ def test_an_unreadable_file_is_named_with_the_cause(tmp_path):
 )
 def test_samples_are_spread_evenly(tmp_path, frames, count, expected):
     path = save_video(tmp_path / "a.avi", numbered(frames), codec="FFV1")
-    assert [frame.mean() for frame in sample_frames(path, count)] == expected
+    assert [frame.mean() for frame in VideoFile(path).sample(count)] == expected
 
 
 def test_clock_text():

@@ -7,15 +7,16 @@ import pytest
 import torch
 from msgspec.structs import replace
 
-from colonformer_trt.core.frames import Size
+from colonformer_trt.core.frames import Box, FrameFormat, Size
 from colonformer_trt.core.variants import Architecture
 from colonformer_trt.data.datasets import find_datasets
-from colonformer_trt.data.images import read_image
+from colonformer_trt.data.images import read_image, write_image
 from colonformer_trt.data.masks import read_mask
 from colonformer_trt.evaluation.evaluate import evaluate
 from colonformer_trt.model.checkpoint import save_checkpoint, untrained_checkpoint
 from colonformer_trt.runtime.segmenter import Segmenter
 from tests.data.files import disc, paint, save, write_set
+from tests.video.doubles import POLYP, SIZE, SPOT, picture, use_blue_finder
 
 
 @pytest.fixture(scope="module")
@@ -68,3 +69,16 @@ def test_colonformer_protocol_starts_from_the_logits(model, data, results):
 def test_a_bad_second_model_stops_the_run_before_it_starts(tmp_path, ctrt, model, data):
     done = ctrt("eval", model, tmp_path / "missing.pth", "--data", data)
     assert done.code == 2 and "missing.pth" in done.err and "Scoring" not in done.err
+
+
+@pytest.mark.parametrize("protocol", ["native", "colonformer", "pranet"])
+def test_a_frame_bundle_is_scored_on_its_crop_as_on_the_device(tmp_path, monkeypatch, protocol):
+    use_blue_finder(monkeypatch, frame=FrameFormat(SIZE, "bgr", crop=Box(70, 10, 80, 100)))
+    truth = np.zeros((SIZE.height, SIZE.width), bool)
+    truth[SPOT.slices] = True
+    frame = picture()
+    frame[:, :60] = POLYP  # a blue panel, which the device never sees
+    write_image(tmp_path / "images" / "1.png", frame)
+    write_image(tmp_path / "masks" / "1.png", truth)
+    (scores,) = evaluate("scope", tmp_path, protocol=protocol).sets.values()
+    assert scores.means["dice"] > 0.95

@@ -173,3 +173,22 @@ def test_info_describes_bundles_checkpoints_and_the_machine(ctrt, small_bundle, 
     with open("facts.json") as file:  # noqa: PTH123
         assert json.load(file)["weights"]["size"] == {"width": 96, "height": 64}
     assert "Engines" in ctrt("info").out
+
+
+def test_info_writes_json_over_no_other_kind_of_file(ctrt, small_bundle, tmp_path):
+    bundle = shutil.copytree(small_bundle, tmp_path / "bundle")
+    before = contents(bundle)
+    for name in ("manifest.json", "model.onnx"):
+        assert ctrt("info", bundle, "--json", bundle / name).code == 2
+    assert contents(bundle) == before
+
+
+def test_a_place_that_cannot_be_written_is_refused_before_the_work(ctrt, small_checkpoint):
+    done = ctrt("export", "--checkpoint", small_checkpoint, "--out", small_checkpoint / "bundle")
+    assert done.code == 2 and "Cannot write" in done.err and "Running" not in done.err
+
+
+def test_a_runs_folder_is_answered_with_its_checkpoint(ctrt, tmp_path):
+    (tmp_path / "model.safetensors").touch()
+    for command in (["info"], ["export", "--no-engine", "--checkpoint"]):
+        assert f"Give its checkpoint: {tmp_path}/model.safetensors" in ctrt(*command, tmp_path).err

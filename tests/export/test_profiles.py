@@ -71,3 +71,9 @@ def test_a_profile_finds_its_crop_and_its_gate_decides(ctrt, tmp_path, monkeypat
     manifest = Bundle.open("b").manifest
     assert manifest.contract.frame.crop == Box(100, 10, 240, 220)
     assert manifest.checks[-1].limits["worst_agreement"] == 0.96
+
+
+def test_an_empty_file_is_not_taken_for_the_defaults(tmp_path):
+    (tmp_path / "empty.toml").write_bytes(b"\xef\xbb\xbf\r\n")
+    with pytest.raises(InputError, match=r"empty\.toml is empty"):
+        Profile.load(tmp_path / "empty.toml")

@@ -209,3 +209,15 @@ def test_reading_and_writing_overlap_the_model_but_never_run_far_ahead(tmp_path,
     done = run.predict(tmp_path / "in", blue_finder(before_each=count), tmp_path / "out")
     assert (len(done.images), done.errors) == (120, [])
     assert 1 < max(held) <= 4 * MAX_THREADS + 4
+
+
+def test_an_unreadable_image_does_not_stop_the_search_for_the_crop(predict):
+    Path("empty.png").touch()
+    done = predict("empty.png", save("a.png", picture(view=VIEW)), "--crop", "auto")
+    assert done.code == 2 and "empty.png: the file is empty" in done.err
+    assert Box(*regions("a")["view"]) == VIEW
+
+
+def test_the_demonstration_model_is_announced_when_it_is_the_default(predict):
+    assert "demonstration model" in predict(save("a.png")).err
+    assert "demonstration model" not in predict("a.png", "--model", "mine").err

@@ -11,12 +11,14 @@ import pytest
 from colonformer_trt.core.frames import Box, FrameFormat, Size
 from colonformer_trt.data.images import read_image
 from colonformer_trt.data.video import VideoFile
+from colonformer_trt.runtime.predict import run
 from colonformer_trt.runtime.predict.sources import find_sources
 from colonformer_trt.runtime.video import streams
 from tests.video.doubles import (
     POLYP,
     SIZE,
     SPOT,
+    blue_finder,
     near,
     pictures,
     save_video,
@@ -62,7 +64,7 @@ def test_a_video_gives_lines_events_and_an_overlay(predict, monkeypatch, contrac
     ]
     assert near(lines()[2]["regions"][0]["box"], SPOT)
     assert near(summary()["view"], VIEW)
-    assert f"--frame 160x120 --crop {Box(*summary()['view'])}" in done.out
+    assert f"--crop {Box(*summary()['view'])}" in done.out
     events = summary()["events"]
     times = [(event["start_ms"], event["alarm_ms"], event["end_ms"]) for event in events]
     assert times == [(500, 600, 1000), (1800, 1900, 2000)]
@@ -201,3 +203,9 @@ def test_a_camera_that_stops_goes_stale_and_is_reported(predict, monkeypatch):
 def test_a_streams_password_stays_out_of_results():
     (source,) = find_sources(["rtsp://user:secret@scope.invalid:554/live?token=secret"])
     assert (source.kind, source.label) == ("camera", "rtsp://scope.invalid:554")
+
+
+def test_a_crop_given_as_plain_numbers_is_used(tmp_path):
+    video = save_video(tmp_path / "case.mp4", pictures("PP"))
+    done = run.predict(video, blue_finder(), tmp_path / "out", crop=(70, 20, 60, 70))
+    assert done.videos[0].view == Box(70, 20, 60, 70)

@@ -77,6 +77,11 @@ def test_a_crop_gives_results_in_frame_coordinates(segment):
     np.testing.assert_array_equal(found.mask[crop.slices], alone.mask)
     assert found.mask.sum() == alone.mask.sum() > 0
     assert found.detections[0].box.y == alone.detections[0].box.y + 70
+    for same in ((50, 70, 301, 203), np.array([50, 70, 301, 203]), "50,70,301,203"):
+        np.testing.assert_array_equal(segment(frame, crop=same).mask, found.mask)
+    for wrong in ((50, 70, 301), (0.1, 0.1, 0.5, 0.5), (-1, 0, 9, 9), 5, "auto"):
+        with pytest.raises(InputError, match="not a crop"):
+            segment(frame, crop=wrong)
 
 
 @pytest.mark.parametrize(

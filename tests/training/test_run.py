@@ -241,3 +241,15 @@ def test_a_short_real_run_goes_through_every_command(ctrt, tmp_path, monkeypatch
     assert manifest["weights"]["licence"] == load_checkpoint(model).info.licence
     assert ctrt("predict", kvasir / "images", "--model", model, "--out", "seen").code == 0
     assert len(list((tmp_path / "seen" / "masks").iterdir())) == 100
+
+
+def test_the_packaged_model_can_be_fine_tuned_by_name(ctrt, polyp_folder, tmp_path):
+    options = "--data", polyp_folder, "--out", tmp_path, "--checkpoint", "XXS", *TOY_OPTIONS
+    assert ctrt("train", *options).code == 0
+    assert "XXS.safetensors" in load_checkpoint(tmp_path / "model.safetensors").info.origin
+
+
+def test_without_torch_the_command_says_so(ctrt, polyp_folder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    outcome = ctrt("train", "--data", polyp_folder)
+    assert outcome.code == 2 and "needs PyTorch" in outcome.err

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-from colonformer_trt.core.frames import Box, Size
+from colonformer_trt.core.frames import Box, BoxLike, Size
 from colonformer_trt.core.manifest import Contract
 from colonformer_trt.core.progress import note
 from colonformer_trt.data.field_of_view import FieldOfView
@@ -14,10 +14,10 @@ Crop = Box | Literal["auto", "none"] | None  # None: what suits the source and t
 _LEAST_SEEN = 0.9
 
 
-def parse_crop(crop: Box | str | None) -> Crop:
-    if not isinstance(crop, str):
-        return crop
-    word = crop.strip().lower()
+def parse_crop(crop: BoxLike | None) -> Crop:
+    if crop is None:
+        return None
+    word = str(crop).strip().lower()
     return "auto" if word == "auto" else "none" if word == "none" else Box.parse(crop)
 
 

@@ -15,12 +15,12 @@ from colonformer_trt.core.frames import Box, Size
 from colonformer_trt.data.field_of_view import FieldOfView
 from colonformer_trt.data.images import read_image, write_image
 from colonformer_trt.data.prefetch import read_ahead
-from colonformer_trt.runtime.fitting import Fitted, fit, polyp_share, segment_all, whole
+from colonformer_trt.runtime.fitting import Fitted, fit, polyp_share, whole
 from colonformer_trt.runtime.overlay import describe, draw_result
 from colonformer_trt.runtime.predict.folder import OutputFolder
 from colonformer_trt.runtime.predict.sources import Source
 from colonformer_trt.runtime.result import Detection, Result
-from colonformer_trt.runtime.segmenter import Segmenter
+from colonformer_trt.runtime.segmenter import Segmenter, segment_all
 
 StillCrop = Box | FieldOfView | Literal["none"] | None
 _Picture = tuple[Source, NDArray[np.uint8]]

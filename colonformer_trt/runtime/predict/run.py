@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from colonformer_trt.core.errors import CtrtError, InputError
-from colonformer_trt.core.frames import Box, Size
+from colonformer_trt.core.frames import BoxLike, Size
 from colonformer_trt.core.progress import note, track
 from colonformer_trt.data.field_of_view import (
     SAMPLES,
@@ -61,7 +61,7 @@ def predict(
     out: Path | str = DEFAULT_OUT,
     *,
     backend: str = "auto",
-    crop: Box | str | None = None,
+    crop: BoxLike | None = None,
     alarm: AlarmSettings | None = None,
     overlays: bool = True,
     live: bool = False,
@@ -75,8 +75,8 @@ def predict(
 
     Args:
         model: An open Segmenter, or what one takes. The default is the demonstration model.
-        crop: A Box, "X,Y,W,H", "auto" or "none". By default a `--frame` bundle uses its own crop
-            on frames of its size; otherwise recordings get "auto", and the rest "none".
+        crop: (x, y, w, h), "X,Y,W,H", "auto" or "none". By default a `--frame` bundle uses its
+            own crop on frames of its size; otherwise recordings get "auto", and the rest "none".
         live: Play video files at their own pace, as if from a camera.
         show: Display videos and cameras in a window.
         camera_size: The frame size to ask a camera for. The default is a `--frame` bundle's.
@@ -94,6 +94,8 @@ def predict(
     folder = OutputFolder(out)
     folder.check_free(found)
     with ExitStack() as stack:
+        if model is None:
+            note("With no --model, this is the small demonstration model, for research only.")
         if not isinstance(model, Segmenter):
             model = stack.enter_context(Segmenter(model, backend))
         note(f"Running {model.description}")

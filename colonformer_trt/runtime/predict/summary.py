@@ -76,7 +76,7 @@ class VideoSummary:
         rate = self.frames / self.seconds if self.seconds else 0
         facts = [
             ("Source", f"{self.source} ({self.size}, {self.fps:.4g} frames/s)"),
-            ("View", f"--frame {self.size} --crop {self.view}"),
+            ("View", f"--crop {self.view}"),
             ("Frames", f"{self.frames} up to {clock_text(self.end_ms)}{stopped}{lost}"),
             ("Speed", f"{rate:.1f} frames/s"),
         ]

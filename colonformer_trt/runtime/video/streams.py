@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from colonformer_trt.core.errors import CheckFailed, InputError
 from colonformer_trt.core.frames import Box
 from colonformer_trt.data.video import Frame
-from colonformer_trt.runtime.fitting import fit, polyp_share, segment_all, segment_one
+from colonformer_trt.runtime.fitting import fit, polyp_share
 from colonformer_trt.runtime.result import Result
-from colonformer_trt.runtime.segmenter import Segmenter
+from colonformer_trt.runtime.segmenter import Segmenter, segment_all, segment_one
 from colonformer_trt.runtime.video.alarm import Alarm, State
 from colonformer_trt.runtime.video.camera import GIVE_UP_MS
 from colonformer_trt.runtime.video.handover import produced
