@@ -7,12 +7,25 @@ from typing import NamedTuple
 import pytest
 
 from colonformer_trt.cli.app import run
+from colonformer_trt.engine.library import Unavailable
+from colonformer_trt.engine.targets import choose_target
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "tests" / "reference"
 SHARED_DATA = ROOT.parent / "shared" / "data"
 
 needs_shared = pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="needs ../shared/data")
+
+
+def builds_engines():
+    try:
+        choose_target()
+    except Unavailable:
+        return False
+    return True
+
+
+needs_tensorrt = pytest.mark.skipif(not builds_engines(), reason="needs a TensorRT for this GPU")
 
 
 class Outcome(NamedTuple):

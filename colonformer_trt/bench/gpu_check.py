@@ -164,12 +164,11 @@ def _test_name(case: ElementTree.Element) -> str:
 
 
 def _outcomes(cases: Sequence[ElementTree.Element], *tags: str) -> dict[str, str]:
-    return {
-        _test_name(case): (found.text or found.get("message", ""))[-2000:]
-        for case in cases
-        for found in case
-        if found.tag in tags
-    }
+    def reason(found: ElementTree.Element) -> str:
+        trace = None if found.tag == "skipped" else found.text  # a skip's text holds a local path
+        return (trace or found.get("message", ""))[-2000:]
+
+    return {_test_name(c): reason(found) for c in cases for found in c if found.tag in tags}
 
 
 def _run_suite(suite: Path, data: Path | None, jobs: int, seconds: float) -> tuple[Benchmark, bool]:

@@ -42,7 +42,7 @@ class Facts(NamedTuple):
 
 class Station:
     def __init__(self, entry: Entry, frame: FrameFormat, pictures: Sequence[Frame]) -> None:
-        first = encode_frame(pictures[0], frame)
+        first = _as_frame(pictures[0], frame)
         began = time.perf_counter()
         if entry.on_gpu:
             cuda.checked(cuda.driver().cuCtxSetCurrent(cuda.callers_context()))
@@ -53,7 +53,7 @@ class Station:
         host_bytes = peak_memory()
 
         self._clock = EventClock() if entry.on_gpu else wall_clock
-        frames = [encode_frame(picture, frame) for picture in pictures]
+        frames = [_as_frame(picture, frame) for picture in pictures]
         answers = list(map(self._runner.segment, frames))
         # An empty mask is neither copied nor enlarged, so such frames would flatter us.
         marked = [each for each, (mask, _) in zip(frames, answers, strict=True) if mask.any()]
@@ -95,7 +95,7 @@ class Station:
 
     def layers(self) -> tuple[Layer, ...]:
         taken = self._entry.contract.frame
-        return profile_layers(self._own, [encode_frame(self._pictures[0], taken)])
+        return profile_layers(self._own, [_as_frame(self._pictures[0], taken)])
 
     @property
     def _own(self) -> OwnRunner:
@@ -128,3 +128,9 @@ def _count_nodes(entry: Entry) -> int | None:
     import onnx
 
     return len(onnx.load(entry.path / GRAPH).graph.node)
+
+
+def _as_frame(picture: Frame, frame: FrameFormat) -> Frame:
+    """A capture of the frame's own size already has the border that the crop removes."""
+    is_capture = picture.shape[:2] == (frame.size.height, frame.size.width)
+    return encode_frame(picture[frame.view.slices] if is_capture else picture, frame)

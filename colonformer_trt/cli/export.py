@@ -28,7 +28,7 @@ def command(
         Path | None, Option(help="Unlabelled images or a video, to measure value ranges on.")
     ] = None,
     calib_method: Annotated[
-        str | None, Option(help="For INT8: minmax, percentile or entropy. [default: minmax]")
+        str | None, Option(help="For INT8: minmax, percentile or entropy. [default: percentile]")
     ] = None,
     size: Annotated[
         str | None, Option(help="The network's size, 352 or WxH. [default: the checkpoint's]")

@@ -55,18 +55,19 @@ def choose_target(text: str | None = None) -> Target:
 
 
 def _target_for(library: Library, wanted: tuple[int, ...] | None, gpu: Gpu | None) -> Target:
-    chosen = (gpu.capability,) if gpu else wanted or ()
-    if library.name == "tensorrt_rtx" and TURING in chosen:
-        raise Unavailable(f"{library} cannot run the graph's FP32 products on sm{TURING}")
-    if gpu and library.name == "tensorrt_rtx" and gpu.capability < TURING:
-        raise Unavailable(f"{gpu} is too old for {library}")
-    if gpu:
-        return Target(library, (gpu.capability,), gpu)
     if library.name == "tensorrt":
-        raise Unavailable(f"{library} builds only on the GPU that will run the engine")
+        if gpu is None:
+            raise Unavailable(f"{library} builds only on the GPU that will run the engine")
+        return Target(library, (gpu.capability,), gpu)
     names = library.api.ComputeCapability.__members__
     listed = (int(name[2:]) for name in names if re.fullmatch(r"SM\d+", name))
+    # On Turing it has no FP32 matrix product, which every graph needs.
     known = tuple(sorted(each for each in listed if each > TURING))
-    if wanted and not set(wanted) <= set(known):
-        raise Unavailable(f"{library} builds for other GPUs only if they are {name_targets(known)}")
-    return Target(library, wanted or known, None)
+    chosen = (gpu.capability,) if gpu else wanted or known
+    # For a GPU at hand that it does not list, such as an H100, it builds what it then cannot load.
+    if not set(chosen) <= set(known):
+        raise Unavailable(
+            f"{library} serves only {name_targets(known)}, so {gpu or name_targets(chosen)} needs "
+            "standard TensorRT (pip install tensorrt)"
+        )
+    return Target(library, chosen, gpu)

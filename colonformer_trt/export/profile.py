@@ -28,7 +28,7 @@ class Profile(Record, frozen=True):
     threshold: float = 0.5
     engine: bool = True
     target: str | None = None
-    calib_method: str = "minmax"
+    calib_method: str = "percentile"
     gate: GateLimits = GateLimits()
 
     @classmethod

@@ -29,7 +29,9 @@ MOST_FRAMES = 500
 HELD_OUT_EVERY = 5
 RANKING_BATCHES = 4
 # The shares of the eligible MACs that are tried in FP16, in turn.
-RETURNED_SHARES = (0.01, 0.03, 0.06, 0.1, 0.15, 0.25, 0.4, 0.6, 0.8)
+RETURNED_SHARES = (0.03, 0.08, 0.145, 0.25, 0.4, 0.6, 0.8)
+# Up to here, returning layers costs little speed and removes much of the error.
+CHEAP_SHARE = 0.1
 
 
 class _Trial(NamedTuple):
@@ -62,7 +64,7 @@ def int8_graph(
     checks = fp16.checks
     if gate_limits:
         search = _Search(fp32.model, fp16.model, contract, held_out, pictures.held_out_count)
-        returned, check = search.run(peaks, macs, _with_headroom(gate_limits))
+        returned, check = search.run(peaks, macs, gate_limits)
         checks = (*checks, check)
     kept = {layer: peak for layer, peak in peaks.items() if layer not in returned}
     quantization = Quantization(
@@ -76,9 +78,10 @@ def int8_graph(
     return Graph(to_int8(fp16.model, kept), checks, fp16.half, quantization)
 
 
-def _with_headroom(limits: dict[str, float]) -> dict[str, float]:
-    """Stop at half the disagreement that the gate allows, since it will see other frames."""
-    return limits | {name: (1 + limits[name]) / 2 for name in ("mean_agreement", "worst_agreement")}
+def _with_headroom(limits: dict[str, float], returned_share: float) -> dict[str, float]:
+    """Allow only part of the disagreement that the gate does, since it will see other frames."""
+    part = 0.1 if returned_share <= CHEAP_SHARE else 0.5
+    return limits | {x: 1 - part * (1 - limits[x]) for x in ("mean_agreement", "worst_agreement")}
 
 
 class _Split:
@@ -130,29 +133,32 @@ class _Search:
         self, peaks: dict[str, float], macs: dict[str, int], limits: dict[str, float]
     ) -> tuple[list[str], Check]:
         """The layers to return to FP16, and the check that the graph then passes."""
-        trial = self._try(peaks, limits, "all eligible layers")
+        trial = self._try(peaks, limits, 0)
         if trial.check.passed:
             return [], trial.check
         harm = self._harm(peaks, trial.worst_first[:RANKING_BATCHES])
         ranked = sorted(peaks, key=lambda layer: -harm[layer] / macs[layer])
         shares = np.array([*accumulate(macs[layer] for layer in ranked)]) / sum(macs.values())
-        counts = np.searchsorted(shares, RETURNED_SHARES, side="right").clip(1)
-        for count in np.unique(counts[counts < len(ranked)]):
+        for share in RETURNED_SHARES:
+            count = int(np.searchsorted(shares, share, side="right"))
             kept = {layer: peaks[layer] for layer in ranked[count:]}
-            trial = self._try(kept, limits, f"{1 - shares[count - 1]:.0%} of the eligible MACs")
+            trial = self._try(kept, limits, share)
             if trial.check.passed:
                 return ranked[:count], trial.check
         measured = trial.check.measured
-        figures = (f"{name} {measured[name]:.4g}" for name in breaches(measured, limits))
+        figures = (
+            f"{name} {measured[name]:.4g}" for name in breaches(measured, trial.check.limits)
+        )
         raise CheckFailed(
             f"INT8 changes the masks even with most layers back in FP16: {', '.join(figures)}.\n"
             "Nothing was written. Use --fp16, another --calib-method, or more frames."
         )
 
-    def _try(self, peaks: dict[str, float], limits: dict[str, float], what: str) -> _Trial:
+    def _try(self, peaks: dict[str, float], limits: dict[str, float], returned: float) -> _Trial:
+        limits = _with_headroom(limits, returned)
         backend = simulated_backend(to_int8(self._fp16, peaks), self._contract)
         agreement, ranks = Agreement(self._contract, limits["speck_margin"]), []
-        for answer in track(self._answers, f"Checking INT8 on {what}"):
+        for answer in track(self._answers, f"Checking INT8, with {returned:.0%} back in FP16"):
             found = backend.submit(list(answer.frames))().logits
             real = found[: self._frames - agreement.frames]  # the last batch is padded
             ranks.append(min(each.rank for each in map(agreement.add, answer.logits, real)))

@@ -13,13 +13,12 @@ from torch import Tensor
 from colonformer_trt.core.errors import InputError, name_some
 from colonformer_trt.core.files import atomic_file, write_json
 from colonformer_trt.core.options import Record
-from colonformer_trt.core.variants import WeightsInfo
+from colonformer_trt.core.variants import RUN_CHECKPOINT, WeightsInfo
 from colonformer_trt.data.images import list_visible
 from colonformer_trt.model.checkpoint import read_tensors
 from colonformer_trt.training.log import Epoch
 from colonformer_trt.training.recipe import Recipe
 
-MODEL = "model.safetensors"
 SETTINGS = "run.json"
 STATE = "resume.state"
 
@@ -43,7 +42,7 @@ class RunFolder:
 
     @property
     def model(self) -> Path:
-        return self.path / MODEL
+        return self.path / RUN_CHECKPOINT
 
     @contextmanager
     def claim(self, resume: bool) -> Iterator[None]:

@@ -36,7 +36,9 @@ def test_ctrl_c_inside_a_callback_stops_the_build(tmp_path, monkeypatch):
     assert not (tmp_path / "engine").exists()
 
 
-def test_a_gpu_older_than_tensorrt_rtx_is_named_before_any_build(monkeypatch):
-    monkeypatch.setattr(targets, "current_gpu", lambda: Gpu("V100", 70))
-    with pytest.raises(Unavailable, match=r"V100 \(sm70\) is too old"):
+@pytest.mark.parametrize("gpu", [Gpu("V100", 70), Gpu("T4", 75), Gpu("Orin", 87), Gpu("H100", 90)])
+def test_a_gpu_that_tensorrt_rtx_cannot_serve_is_named_before_any_build(gpu, monkeypatch):
+    monkeypatch.setattr(targets, "current_gpu", lambda: gpu)
+    with pytest.raises(Unavailable, match=rf"{gpu.name} \(sm\d+\) needs standard TensorRT"):
         targets.choose_target()
+    assert targets.choose_target("sm86").capabilities == (86,)

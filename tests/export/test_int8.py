@@ -14,7 +14,6 @@ from colonformer_trt.core.manifest import make_contract
 from colonformer_trt.core.packaged import packaged_weights
 from colonformer_trt.data.pixels import encode_batches
 from colonformer_trt.data.synthetic import synthetic_scene
-from colonformer_trt.engine.library import installed_libraries
 from colonformer_trt.evaluation.gate.limits import default_limits
 from colonformer_trt.export import quantize
 from colonformer_trt.export.checks import reference_answers
@@ -23,7 +22,7 @@ from colonformer_trt.export.samples import Samples
 from colonformer_trt.graph.int8 import activation_names
 from colonformer_trt.graph.macs import node_macs
 from colonformer_trt.model.checkpoint import load_checkpoint
-from tests.support import SHARED_DATA, needs_shared
+from tests.support import SHARED_DATA, builds_engines, needs_shared, needs_tensorrt
 
 SIZE = Size(160, 160)
 LIMITS = default_limits("int8")
@@ -121,8 +120,9 @@ def test_a_harmful_layer_is_found_and_returned_to_fp16(graphs, scenes, monkeypat
 @pytest.mark.slow
 def test_a_model_that_int8_cannot_hold_is_refused(graphs, scenes, monkeypatch):
     ruin(monkeypatch, None)
+    exact = LIMITS | {"mean_agreement": 1.0}
     with pytest.raises(CheckFailed, match="Use --fp16"):
-        quantize.int8_graph(*graphs, Samples(scenes, None), "minmax", LIMITS)
+        quantize.int8_graph(*graphs, Samples(scenes, None), "minmax", exact)
 
 
 def test_frames_without_a_polyp_prove_nothing_and_are_refused(graphs, tmp_path):
@@ -170,12 +170,12 @@ def test_the_demonstration_model_passes_the_gate_in_int8(ctrt, tmp_path):
     manifest = Bundle.open(tmp_path / "out").manifest
     check_rules(ir.load(tmp_path / "out" / GRAPH), manifest.int8)
     assert manifest.checks[-1].measured["dice_loss"] <= 0.003
-    assert manifest.engine or "tensorrt_rtx" not in installed_libraries()
+    assert manifest.engine or not builds_engines()
     assert "INT8" in Segmenter(tmp_path / "out").description
 
 
 @pytest.mark.slow
-@pytest.mark.skipif("tensorrt_rtx" not in installed_libraries(), reason="needs TensorRT-RTX")
+@needs_tensorrt
 def test_l_builds_in_int8(ctrt, scenes, tmp_path):
     outcome = ctrt(
         "export", "--variant", "L", "--int8", "--calib", scenes, "--out", tmp_path / "out"

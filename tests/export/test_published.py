@@ -9,12 +9,11 @@ from colonformer_trt import Segmenter
 from colonformer_trt.core.bundle import GRAPH
 from colonformer_trt.data.images import list_images, read_image
 from colonformer_trt.data.pixels import resize
-from colonformer_trt.engine.library import installed_libraries
 from colonformer_trt.export.pipeline import export
 from colonformer_trt.model.checkpoint import load_checkpoint
 from tests.models import ABLATIONS, write_formula_checkpoint
 from tests.reference.published_checkpoint import formula_frame, formula_state_dict
-from tests.support import REFERENCE, SHARED_DATA, needs_shared
+from tests.support import REFERENCE, SHARED_DATA, builds_engines, needs_shared
 
 MOST_GMACS = {"XS": 7.6, "S": 11.8, "L": 19.1}
 
@@ -49,8 +48,9 @@ def test_every_ablation_exports_and_builds(architecture, tmp_path):
     path = write_formula_checkpoint(tmp_path / "weights", architecture)
     manifest = export(path, precision="fp16", batch=2, out=tmp_path / "out").bundle.manifest
     assert manifest.weights.architecture == architecture
-    assert manifest.cost.graph_macs < manifest.cost.plain_macs
-    assert manifest.engine or "tensorrt_rtx" not in installed_libraries()
+    if str(architecture) != "XXS-uper":  # its whole global map is read
+        assert manifest.cost.graph_macs < manifest.cost.plain_macs
+    assert manifest.engine or not builds_engines()
 
 
 @pytest.mark.slow
@@ -70,5 +70,4 @@ def test_l_in_fp16_gives_pytorchs_masks_on_real_images(ctrt, tmp_path):
         expected = torch.nn.functional.interpolate(logits, image.shape[:2], mode="bilinear") >= 0
         mask = read_image(out / "masks" / f"{path.stem}.png")[..., 0] > 0
         agreement.append((mask == expected[0, 0].numpy()).mean())
-    print(f"agreement: mean {np.mean(agreement):.5f}, worst {min(agreement):.5f}")
     assert np.mean(agreement) >= 0.999

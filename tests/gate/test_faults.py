@@ -21,7 +21,7 @@ from colonformer_trt.runtime import torch_backend
 from tests.bundles import reseal
 from tests.gate import faults
 from tests.gate.faults import FIRST_LAYER, QUANTIZED_LAYER, derive
-from tests.support import SHARED_DATA, needs_shared
+from tests.support import SHARED_DATA, needs_shared, needs_tensorrt
 
 FAULTS = [
     ("fp32", faults.swap_channels, "mean_agreement", FIRST_LAYER),
@@ -138,6 +138,7 @@ def test_tensorrt_builds_the_graph_that_shows_its_layers(small_bundle, tmp_path,
 
 
 @pytest.mark.gpu
+@needs_tensorrt
 def test_an_engine_is_gated_and_diagnosed(small_bundle, small_checkpoint, scenes, tmp_path):
     bundle = build(derive(small_bundle, tmp_path / "half", "fp16"))
     check = verify(bundle.path, small_checkpoint, scenes).check

@@ -15,7 +15,6 @@ from colonformer_trt.core.manifest import logit_tolerance, make_contract
 from colonformer_trt.data.pixels import encode_frame
 from colonformer_trt.data.synthetic import synthetic_scene
 from colonformer_trt.engine import cuda
-from colonformer_trt.engine.library import installed_libraries
 from colonformer_trt.export.build import build
 from colonformer_trt.export.pipeline import export
 from colonformer_trt.model.checkpoint import load_checkpoint
@@ -23,9 +22,9 @@ from colonformer_trt.model.deploy.network import Deployed
 from colonformer_trt.runtime.loader import Loaded
 from colonformer_trt.runtime.torch_backend import TorchBackend, torch_backend
 from tests.bundles import reseal
+from tests.support import needs_tensorrt
 
 pytestmark = pytest.mark.gpu
-needs_tensorrt = pytest.mark.skipif(not installed_libraries(), reason="needs TensorRT")
 
 FORMAT = FrameFormat(Size(320, 240), "uyvy", "bt601-limited", Box(31, 8, 250, 220))
 BATCH = 3

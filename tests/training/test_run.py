@@ -34,7 +34,7 @@ def finished(polyp_folder, tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("refinement", "size", "epochs"),
-    [("none", 64, 3), pytest.param("ra-ra", 96, 6, marks=pytest.mark.slow)],
+    [("none", 64, 3), pytest.param("ra-ra", 96, 14, marks=pytest.mark.slow)],
 )
 def test_a_tiny_model_learns_synthetic_polyps(tmp_path, refinement, size, epochs):
     model = Architecture("XXS", refinement=refinement)
@@ -228,13 +228,12 @@ def test_bad_options(ctrt, polyp_folder, tmp_path, options, message):
 @pytest.mark.slow
 def test_a_short_real_run_goes_through_every_command(ctrt, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    options = "--variant", "XXS", "--size", 96, "--epochs", 3, "--batch", 8, "--scratch"
+    options = "--variant", "XXS", "--size", 96, "--epochs", 5, "--batch", 8, "--scratch"
     recipe = "--recipe", ROOT / "train" / "modern.toml", "--learning-rate", 1e-3
     assert ctrt("train", "--data", SHARED_DATA / "TrainDataset", *recipe, *options).code == 0
     model, kvasir = "runs/XXS/model.safetensors", SHARED_DATA / "TestDataset" / "Kvasir"
     assert ctrt("eval", model, "--data", kvasir, "--json", "scores.json").code == 0
     dice = json.loads((tmp_path / "scores.json").read_text())["sets"]["Kvasir"]["dice"]
-    print("DICE", dice, file=sys.__stderr__)
     assert dice > 0.45  # marking every pixel scores about 0.25
     assert ctrt("export", "--checkpoint", model, "--out", "bundle").code == 0
     manifest = json.loads((tmp_path / "bundle" / "manifest.json").read_text())

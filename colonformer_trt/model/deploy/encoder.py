@@ -74,11 +74,11 @@ class Attention(nn.Module):
         context = tokens = self.norm(tokens)
         if self.reduce is not None and self.reduce_norm is not None:
             context = self.reduce_norm(channels_last(self.reduce(channels_first(tokens))))
-        by_head = (
+        query, key, value = (
             part.reshape(len(part), -1, self.heads, self.head_size).transpose(1, 2)
             for part in (self.query(tokens), self.key(context), self.value(context))
         )
-        mixed = F.scaled_dot_product_attention(*by_head, scale=1.0)  # B, heads, N, D
+        mixed = F.scaled_dot_product_attention(query, key, value, scale=1.0)  # B, heads, N, D
         return self.output(mixed.transpose(1, 2).reshape(tokens.shape))
 
 
