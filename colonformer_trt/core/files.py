@@ -45,12 +45,16 @@ def _name_destination(error: OSError, path: Path) -> None:
 
 
 @contextmanager
-def atomic_file(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which replaces `path` if the block succeeds."""
+def atomic_file(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a path to write to, which replaces `path` if the block succeeds.
+
+    `durable=False` does not wait for the disk. It is for the many small files that a rerun remakes.
+    """
     partial = _hidden_sibling(path, "partial")
     try:
         yield partial
-        _flush(partial)
+        if durable:
+            _flush(partial)
         partial.replace(path)
     except OSError as error:
         _name_destination(error, path)

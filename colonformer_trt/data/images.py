@@ -74,7 +74,7 @@ def write_image(path: Path, image: NDArray[Any]) -> None:
     done, encoded = cv2.imencode(path.suffix, image)
     if not done:
         raise InputError(f"Cannot store this image as {path}. Use .png.")
-    with atomic_file(path) as partial:
+    with atomic_file(path, durable=False) as partial:
         partial.write_bytes(encoded.data)
 
 

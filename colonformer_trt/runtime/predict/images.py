@@ -100,7 +100,7 @@ def _write(
     }
     with folder.writing(source, mask, regions, *([] if picture is None else [overlay])):
         write_image(mask, result.mask)
-        with atomic_file(regions) as partial:
+        with atomic_file(regions, durable=False) as partial:
             partial.write_text(json.dumps(record) + "\n")
         if picture is not None:
             draw_result(picture, result)
