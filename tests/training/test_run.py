@@ -212,7 +212,7 @@ def test_the_papers_recipe_from_an_imagenet_encoder(ctrt, polyp_folder, tmp_path
         (["--size", "350"], "multiple of 32"),
         (["--batch", "16"], "10 images to train on"),
         (["--epochs", "0"], "epochs"),
-        (["--scratch", "--checkpoint", "a.pth"], "only one of"),
+        (["--scratch", "--checkpoint", "XXS"], "only one of"),
         (["--encoder-weights", "absent.pth"], "absent.pth"),
         (["--recipe", "absent.toml"], "Cannot read"),
         (["--device", "tpu"], "Choose from auto"),
