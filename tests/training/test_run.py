@@ -228,8 +228,12 @@ def test_bad_options(ctrt, polyp_folder, tmp_path, options, message):
 @pytest.mark.slow
 def test_a_short_real_run_goes_through_every_command(ctrt, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    options = "--variant", "XXS", "--size", 96, "--epochs", 5, "--batch", 8, "--scratch"
-    recipe = "--recipe", ROOT / "train" / "modern.toml", "--learning-rate", 1e-3
+    options = "--variant", "XXS", "--size", 96, "--epochs", 8, "--batch", 16, "--scratch"
+    # Augmentation would only slow a run this short.
+    (tmp_path / "short.toml").write_text(
+        "scales = [1]\nmean = [0.5, 0.3, 0.2]\nstd = [0.2, 0.2, 0.2]"
+    )
+    recipe = "--recipe", "short.toml", "--learning-rate", 1e-3
     assert ctrt("train", "--data", SHARED_DATA / "TrainDataset", *recipe, *options).code == 0
     model, kvasir = "runs/XXS/model.safetensors", SHARED_DATA / "TestDataset" / "Kvasir"
     assert ctrt("eval", model, "--data", kvasir, "--json", "scores.json").code == 0
