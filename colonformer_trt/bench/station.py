@@ -21,7 +21,7 @@ from colonformer_trt.core.manifest import Precision
 from colonformer_trt.data.datasets import DataSet
 from colonformer_trt.data.images import read_image
 from colonformer_trt.data.masks import read_mask
-from colonformer_trt.data.pixels import encode_frame
+from colonformer_trt.data.pixels import encode_frame, without_border
 from colonformer_trt.engine import cuda
 from colonformer_trt.evaluation.metrics import overlap
 
@@ -131,6 +131,4 @@ def _count_nodes(entry: Entry) -> int | None:
 
 
 def _as_frame(picture: Frame, frame: FrameFormat) -> Frame:
-    """A capture of the frame's own size already has the border that the crop removes."""
-    is_capture = picture.shape[:2] == (frame.size.height, frame.size.width)
-    return encode_frame(picture[frame.view.slices] if is_capture else picture, frame)
+    return encode_frame(without_border(picture, frame), frame)

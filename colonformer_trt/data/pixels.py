@@ -30,6 +30,13 @@ def rgb_to_yuv(color: Color) -> NDArray[np.float64]:
     return np.column_stack([np.stack([luma, blue, red]) * spans, [16 * limited, 128, 128]])
 
 
+def without_border(image: NDArray[np.uint8], frame: FrameFormat | None) -> NDArray[np.uint8]:
+    """A picture of the frame's own size is a capture, with the border that the crop removes."""
+    if frame and image.shape[:2] == (frame.size.height, frame.size.width):
+        return image[frame.view.slices]
+    return image
+
+
 def encode_frame(image: NDArray[np.uint8], frame: FrameFormat) -> NDArray[np.uint8]:
     """Stretch an RGB picture over the frame's crop, on black, in the frame's pixel format."""
     view = frame.view

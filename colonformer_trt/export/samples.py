@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from colonformer_trt.core.frames import FrameFormat, Size
+from colonformer_trt.core.frames import FrameFormat
 from colonformer_trt.data.footage import find_footage
 from colonformer_trt.data.images import read_image
+from colonformer_trt.data.pixels import without_border
 
 
 class Samples:
@@ -27,10 +28,4 @@ class Samples:
         count = min(share, total)
         files = (self._images[(2 * i + 1) * total // (2 * count)] for i in range(count))
         pictures = chain(map(read_image, files), *(video.sample(share) for video in self._videos))
-        return map(self._view, islice(pictures, most))
-
-    def _view(self, image: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """A capture from the device has the border that the bundle's crop removes."""
-        if self._frame and self._frame.size == Size(image.shape[1], image.shape[0]):
-            return image[self._frame.view.slices]
-        return image
+        return (without_border(picture, self._frame) for picture in islice(pictures, most))
