@@ -15,7 +15,7 @@ from colonformer_trt.core.manifest import Contract, EngineLibrary, Precision, ma
 from colonformer_trt.core.packaged import packaged_weights
 from colonformer_trt.core.variants import WeightsInfo
 from colonformer_trt.engine.cuda import current_gpu
-from colonformer_trt.runtime.loader import locate_model, require_torch
+from colonformer_trt.runtime.loader import locate_model, require_torch, runs_engine
 
 if TYPE_CHECKING:
     from colonformer_trt.model.checkpoint import Checkpoint
@@ -131,7 +131,7 @@ def _bundle_entry(name: str, bundle: Bundle, gpu: bool) -> Entry:
         "bundle",
         Weights(manifest.weights, manifest.checkpoint_sha256, *counts),
         manifest.contract,
-        on_gpu=bool(gpu and manifest.engine and current_gpu()),
+        on_gpu=gpu and runs_engine(bundle),
         precision=manifest.precision,
         path=bundle.path,
         library=manifest.engine.library if manifest.engine else None,

@@ -70,7 +70,7 @@ def _print_crop(source: Path) -> None:
     from colonformer_trt.data.field_of_view import find_field_of_view
 
     size, box = find_field_of_view(source)
-    if (box.width, box.height) == (size.width, size.height):
+    if box == size.whole:
         note("No black border was found, so the crop is the whole frame.")
     print(f"--frame {size} --crop {box}")
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.options import Record
@@ -27,6 +27,15 @@ class Size(Record, frozen=True):
             raise InputError(f"{text!r} is not a size. Write it as 352 or 1920x1080.")
         return cls(int(match[1]), int(match[2] or match[1]))
 
+    @classmethod
+    def of(cls, picture: Any) -> "Size":
+        """The size of an array whose first two axes are rows and columns."""
+        return cls(picture.shape[1], picture.shape[0])
+
+    @property
+    def whole(self) -> "Box":
+        return Box(0, 0, self.width, self.height)
+
     def __str__(self) -> str:
         return f"{self.width}x{self.height}"
 
@@ -46,6 +55,10 @@ class Box(Record, frozen=True):
         if not re.fullmatch(r"\s*\d{1,9}\s*(,\s*\d{1,9}\s*){3}", text):
             raise InputError(f"{text!r} is not a crop. Write X,Y,W,H, such as 320,0,1280,1080.")
         return cls(*map(int, text.split(",")))
+
+    @property
+    def size(self) -> Size:
+        return Size(self.width, self.height)
 
     @property
     def slices(self) -> tuple[slice, slice]:
@@ -97,7 +110,11 @@ class FrameFormat(Record, frozen=True):
     @property
     def view(self) -> Box:
         """The part of the frame that the network sees."""
-        return self.crop or Box(0, 0, self.size.width, self.size.height)
+        return self.crop or self.size.whole
+
+    def own_view(self, size: Size) -> Box | None:
+        """A picture of the frame's size is a capture. On any other, the crop means nothing."""
+        return self.view if size == self.size else None
 
     def __str__(self) -> str:
         crop = f"cropped to {self.crop}" if self.crop else None

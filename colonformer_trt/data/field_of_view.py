@@ -67,7 +67,7 @@ def field_of_view_of(frames: Iterable[NDArray[np.uint8]]) -> FieldOfView:
     """From RGB or BGR frames of one size. In doubt it gives more: a crop can hide a polyp."""
     often_lit, change = _survey(frames)
     height, width = often_lit.shape
-    whole = FieldOfView(Size(width, height), Box(0, 0, width, height))
+    whole = FieldOfView(size := Size(width, height), size.whole)
     # Opening wipes out text and rules, which could join the picture to a panel beside it.
     brush = np.ones((min(width, height) // 100 * 2 + 3,) * 2, np.uint8)
     solid = cv2.morphologyEx(often_lit, cv2.MORPH_OPEN, brush)
@@ -90,7 +90,7 @@ def _survey(frames: Iterable[NDArray[np.uint8]]) -> tuple[NDArray[np.uint8], NDA
     lit, low, high = _lit(first).astype(np.int32), first, first
     for level in levels:
         if level.shape != first.shape:
-            sizes = " and ".join(str(Size(*each.shape[::-1])) for each in (first, level))
+            sizes = " and ".join(str(Size.of(each)) for each in (first, level))
             raise InputError(
                 f"The frames differ in size ({sizes}), so they have no one field of view. "
                 "Give frames from one device."

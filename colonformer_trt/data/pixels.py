@@ -31,19 +31,16 @@ def rgb_to_yuv(color: Color) -> NDArray[np.float64]:
 
 
 def without_border(image: NDArray[np.uint8], frame: FrameFormat | None) -> NDArray[np.uint8]:
-    """A picture of the frame's own size is a capture, with the border that the crop removes."""
-    if frame and image.shape[:2] == (frame.size.height, frame.size.width):
-        return image[frame.view.slices]
-    return image
+    view = frame and frame.own_view(Size.of(image))
+    return image[view.slices] if view else image
 
 
 def encode_frame(image: NDArray[np.uint8], frame: FrameFormat) -> NDArray[np.uint8]:
     """Stretch an RGB picture over the frame's crop, on black, in the frame's pixel format."""
-    view = frame.view
-    rgb = resize(image, Size(view.width, view.height))
+    rgb = resize(image, frame.view.size)
     if frame.crop:
         canvas = np.zeros((frame.size.height, frame.size.width, 3), np.uint8)
-        canvas[view.slices] = rgb
+        canvas[frame.view.slices] = rgb
         rgb = canvas
     if frame.pixel_format == "rgb":
         return rgb
@@ -51,14 +48,12 @@ def encode_frame(image: NDArray[np.uint8], frame: FrameFormat) -> NDArray[np.uin
         code = getattr(cv2, f"COLOR_RGB2{frame.pixel_format.upper()}")
         return np.asarray(cv2.cvtColor(rgb, code))
     yuv = cv2.transform(rgb, rgb_to_yuv(frame.color))
+    luma = yuv[..., 0]
     chroma = yuv[:, ::2, 1:].reshape(frame.size.height, frame.size.width)  # U, V, U, V, ...
     if frame.pixel_format == "nv12":
-        return np.vstack([yuv[..., 0], cv2.addWeighted(chroma[::2], 0.5, chroma[1::2], 0.5, 0)])[
-            ..., None
-        ]
-    return np.dstack(
-        [chroma, yuv[..., 0]] if frame.pixel_format == "uyvy" else [yuv[..., 0], chroma]
-    )
+        halved = cv2.addWeighted(chroma[::2], 0.5, chroma[1::2], 0.5, 0)
+        return np.vstack([luma, halved])[..., None]
+    return np.dstack([chroma, luma] if frame.pixel_format == "uyvy" else [luma, chroma])
 
 
 def batched(items: Iterable[T], count: int) -> Iterator[list[T]]:

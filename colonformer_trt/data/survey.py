@@ -134,7 +134,7 @@ def _read(image_path: Path, mask_path: Path | None) -> _Reading:
     size, cells, area, faults = None, None, None, []
     try:
         image = read_image(image_path)
-        size, cells = Size(image.shape[1], image.shape[0]), fingerprint(image)
+        size, cells = Size.of(image), fingerprint(image)
     except InputError as error:
         faults.append(Fault("unreadable", str(image_path), str(error)))
     try:
@@ -143,7 +143,7 @@ def _read(image_path: Path, mask_path: Path | None) -> _Reading:
         mask = None
         faults.append(Fault("unreadable", str(mask_path), str(error)))
     if size and mask is not None:
-        if size == (mask_size := Size(mask.shape[1], mask.shape[0])):
+        if size == (mask_size := Size.of(mask)):
             area = int(np.count_nonzero(mask)) / mask.size
         else:
             message = f"{image_path} is {size} but {mask_path} is {mask_size}."

@@ -69,7 +69,7 @@ class VideoFile:
             raise InputError(
                 f"Cannot read {path}: no frame of it can be decoded. Convert it to H.264 MP4."
             )
-        self.size = Size(first.shape[1], first.shape[0])
+        self.size = Size.of(first)
 
     def __iter__(self) -> Iterator[Frame]:
         capture = self._open()
@@ -130,7 +130,7 @@ class VideoFile:
 
     def _picture(self, capture: cv2.VideoCapture) -> NDArray[np.uint8]:
         done, picture = capture.retrieve()
-        if not done or picture.shape[:2] != (self.size.height, self.size.width):
+        if not done or Size.of(picture) != self.size:
             raise InputError(f"{self.path} changes its frame size midway. Split it there.")
         return np.asarray(picture)
 

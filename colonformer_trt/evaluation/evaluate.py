@@ -21,6 +21,7 @@ from colonformer_trt.evaluation.maps import MapFolder
 from colonformer_trt.evaluation.protocols import Prediction, Protocol, score, to_colonformer_size
 from colonformer_trt.evaluation.results import Evaluation, ModelScores
 from colonformer_trt.evaluation.scores import SetScores
+from colonformer_trt.runtime.result import sigmoid
 
 if TYPE_CHECKING:
     from colonformer_trt.runtime.segmenter import Segmenter
@@ -88,16 +89,13 @@ def _score_set(
 
 
 def _predict(segment: "Segmenter", dataset: DataSet, protocol: Protocol) -> Iterator[Prediction]:
-    from colonformer_trt.runtime.fitting import whole
-
     images = read_ahead(read_image, (sample.image for sample in dataset.samples))
     for result in segment.images(images):
         if protocol == "native":
             yield Prediction(result.probability, result.mask)
-        elif protocol == "colonformer" and result.view == whole(result.size):
+        elif protocol == "colonformer" and result.view == result.size.whole:
             # Straight from the logits: a detour through the image's size would blur the map.
-            logits = to_colonformer_size(result.logits)
-            yield Prediction(np.exp(-np.logaddexp(np.float32(0), -logits)))
+            yield Prediction(sigmoid(to_colonformer_size(result.logits)))
         else:
             yield Prediction(result.probability)
 

@@ -67,6 +67,6 @@ class Profile(Record, frozen=True):
             # What V4L2 and video players assume of untagged video.
             color = "bt709-limited" if size.height > 576 else "bt601-limited"
         crop = None if self.crop is None else Box.parse(self.crop)
-        if crop == Box(0, 0, size.width, size.height):
+        if crop == size.whole:
             crop = None
         return FrameFormat(size, layout, choose("colour", color, Color) if color else None, crop)

@@ -77,12 +77,18 @@ def load_model(
     return Loaded(running, checkpoint.info, None, checkpoint.sha256)
 
 
+def runs_engine(bundle: Bundle, backend: str = "auto") -> bool:
+    if backend == "auto":
+        return bool(bundle.manifest.engine and current_gpu())
+    return backend == "tensorrt"
+
+
 def open_bundle(bundle: Bundle, backend: str = "auto") -> Backend:
     """Start a bundle and run its known-answer test. A failing engine is never passed over."""
     if backend == "torch":
         raise InputError(f"torch runs checkpoints, and {bundle.path} is a bundle.")
     running: Backend
-    if backend == "tensorrt" or (backend == "auto" and bundle.manifest.engine and current_gpu()):
+    if runs_engine(bundle, backend):
         running = TensorRTBackend(bundle)
         cure = f"Do not use it. Build it again, or with another TensorRT: {bundle.build_command}"
     else:

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from colonformer_trt.core.frames import Box
 from colonformer_trt.report.drawing import Colour, draw_outline, line_thickness, model_colour
-from colonformer_trt.runtime.fitting import polyp_share, whole
 from colonformer_trt.runtime.result import Result
 
 POLYP_COLOUR, WARNING_COLOUR = model_colour(0), model_colour(2)
@@ -25,7 +24,7 @@ def describe(result: Result) -> dict[str, Any]:
         {"box": astuple(found.box), "area": found.area, "score": round(found.score, 4)}
         for found in result.detections
     ]
-    score, share = round(result.score, 4), round(polyp_share(result), 6)
+    score, share = round(result.score, 4), round(result.share, 6)
     return {"score": score, "area": result.area, "share": share, "regions": regions}
 
 
@@ -35,7 +34,7 @@ def draw_result(
     """In place: a thin line round any crop, each region's outline, and a box with its score."""
     colour = POLYP_COLOUR[::-1] if bgr else POLYP_COLOUR
     thickness = line_thickness(picture)
-    if result.view != whole(result.size):
+    if result.view != result.size.whole:
         _draw_box(picture, result.view, 1, (110, 110, 110), 1)
     if not result.detections:
         return

@@ -24,8 +24,10 @@ class Detection:
     score: float  # its highest probability
 
 
-def _sigmoid(logits: NDArray[np.float32] | float) -> NDArray[np.float32]:
-    return 0.5 + 0.5 * np.tanh(0.5 * np.asarray(logits, np.float32))  # cannot overflow
+def sigmoid(logits: NDArray[np.float32] | float) -> NDArray[np.float32]:
+    """Small probabilities keep their digits, which protocols that stretch a faint map need."""
+    with np.errstate(over="ignore"):  # 1 / inf is the right answer
+        return 1 / (1 + np.exp(-np.asarray(logits, np.float32)))
 
 
 class Result:
@@ -65,7 +67,7 @@ class Result:
         """The highest probability in the frame."""
         if self._graph_fits:
             return float(self._outputs.score[self._index])
-        return float(_sigmoid(self._view_logits.max()))
+        return float(sigmoid(self._view_logits.max()))
 
     @cached_property
     def area(self) -> int:
@@ -73,6 +75,11 @@ class Result:
         if self._graph_fits:
             return int(self._outputs.area[self._index])
         return int(np.count_nonzero(self.mask))
+
+    @property
+    def share(self) -> float:
+        """How much of the view is polyp, from 0 to 1."""
+        return self.area / (self.view.width * self.view.height)
 
     @cached_property
     def mask(self) -> NDArray[np.bool_]:
@@ -88,7 +95,7 @@ class Result:
     def probability(self) -> NDArray[np.float32]:
         """H×W, and 0 outside the crop."""
         probability = np.zeros((self.size.height, self.size.width), np.float32)
-        probability[self.view.slices] = _sigmoid(self._view_logits)
+        probability[self.view.slices] = sigmoid(self._view_logits)
         return probability
 
     @cached_property
@@ -106,9 +113,9 @@ class Result:
             inside = Box(x, y, width, height).slices
             peak = logits[inside][labels[inside] == label].max()
             box = Box(left + x, top + y, width, height)
-            found.append(Detection(box, area, float(_sigmoid(peak))))
+            found.append(Detection(box, area, float(sigmoid(peak))))
         return sorted(found, key=lambda detection: -detection.area)
 
     @cached_property
     def _view_logits(self) -> NDArray[np.float32]:
-        return resize(self.logits, Size(self.view.width, self.view.height))
+        return resize(self.logits, self.view.size)

@@ -1,22 +1,19 @@
 """Frames in, polyp masks out."""
 
 import math
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import CheckFailed, InputError
 from colonformer_trt.core.frames import Box, BoxLike, Size, check_frame_size
-from colonformer_trt.core.manifest import Contract
 from colonformer_trt.core.options import choose
-from colonformer_trt.data.pixels import batched, resize
-from colonformer_trt.runtime.backend import Outputs
-from colonformer_trt.runtime.fitting import Fitted, fit, whole
+from colonformer_trt.data.pixels import batched
+from colonformer_trt.runtime.fitting import Fitted, fit
 from colonformer_trt.runtime.gpu_arrays import device_image, stream_handle
 from colonformer_trt.runtime.gpu_backend import GpuBackend
 from colonformer_trt.runtime.loader import Loaded, load_model
@@ -96,7 +93,7 @@ class Segmenter:
         Batches are filled, and the next is uploaded while one is computed. That delays each
         result by a batch, so call the Segmenter itself on a live source.
         """
-        return self._pipeline(frames, lambda frame: self._prepare(frame, channels, crop))
+        return self._results(self._prepare(frame, channels, crop) for frame in frames)
 
     def images(self, images: Iterable[NDArray[np.uint8]]) -> Iterator[Result]:
         """Like `stream` for RGB pictures of any size, even through a `--frame` bundle.
@@ -104,12 +101,21 @@ class Segmenter:
         One of the bundle's frame size is cropped as on the device, and any other is stretched
         over the crop. A result has its picture's size.
         """
+        return self._results(fit(_checked_picture(image), self.contract) for image in images)
 
-        def prepare(image: NDArray[np.uint8]) -> Fitted:
-            _picture_size(image)
-            return fit(image, self.contract)
+    def run_fitted(
+        self, items: Iterable[tuple[T, Fitted]]
+    ) -> Iterator[tuple[T, Result | CheckFailed]]:
+        """The pipeline behind `stream`, for tagged frames that other threads may have fitted.
 
-        return self._pipeline(images, prepare)
+        A frame that the model fails on gives its error, so that the caller can go on.
+        """
+        running: list[tuple[T, Result]] = []
+        # The empty batch at the end collects the last results.
+        for batch in chain(batched(items, self.contract.batch), [[]]):
+            results = self._submit([fitted for _, fitted in batch]) if batch else []
+            yield from ((tag, _outcome(result)) for tag, result in running)
+            running = [(tag, result) for (tag, _), result in zip(batch, results, strict=True)]
 
     def close(self) -> None:
         if not self._closed:
@@ -125,19 +131,14 @@ class Segmenter:
     def __repr__(self) -> str:
         return f"<Segmenter: {self.description}>"
 
-    def _pipeline(
-        self, frames: Iterable[Any], prepare: Callable[[Any], Fitted]
-    ) -> Iterator[Result]:
+    def _results(self, frames: Iterable[Fitted]) -> Iterator[Result]:
         # While a batch is gathered, the source may write its next frame over the last.
         keep = np.copy if self.contract.batch > 1 else np.asarray
-        prepared = (
-            each._replace(graph_input=keep(each.graph_input)) for each in map(prepare, frames)
-        )
-        running: list[Result] = []
-        for batch in batched(prepared, self.contract.batch):
-            finished, running = running, self._submit(batch)
-            yield from map(Result.wait, finished)
-        yield from map(Result.wait, running)
+        kept = ((None, each._replace(graph_input=keep(each.graph_input))) for each in frames)
+        for _, outcome in self.run_fitted(kept):
+            if isinstance(outcome, CheckFailed):
+                raise outcome
+            yield outcome
 
     def _submit(self, batch: list[Fitted]) -> list[Result]:
         self._check_open()
@@ -153,13 +154,9 @@ class Segmenter:
             _check_bytes(frame)
             self._check_shape(frame.shape)
             return Fitted(frame.reshape(taken.shape), taken.size, taken.view)
-        size = _picture_size(frame)
-        view = whole(size) if crop is None else Box.parse(crop)
-        view.check_inside(size)
-        small = resize(frame[view.slices], taken.size)
-        if channels and choose("channel order", channels, ChannelOrder) == "bgr":
-            small = cv2.cvtColor(small, cv2.COLOR_BGR2RGB)
-        return Fitted(small, size, view)
+        view = None if crop is None else Box.parse(crop)
+        bgr = choose("channel order", channels or "rgb", ChannelOrder) == "bgr"
+        return fit(_checked_picture(frame), self.contract, view, bgr=bgr)
 
     def _on_device(self, frame: Any, stream: Any, out: Any) -> Result:
         self._check_open()
@@ -203,45 +200,11 @@ class Segmenter:
             )
 
 
-def segment_one(segment: Segmenter, fitted: Fitted) -> Result | CheckFailed:
-    """A frame that the model fails on gives the error, so that the caller can go on."""
+def _outcome(result: Result) -> Result | CheckFailed:
     try:
-        return _placed(segment(fitted.graph_input), fitted, segment.contract)
+        return result.wait()
     except CheckFailed as error:
         return error
-
-
-def segment_all(
-    segment: Segmenter, items: Iterable[tuple[T, Fitted]]
-) -> Iterator[tuple[T, Result | CheckFailed]]:
-    """`segment_one` for each item, in order, with batches filled and uploads overlapped."""
-    source = iter(items)
-    waiting: deque[tuple[T, Fitted]] = deque()
-
-    def inputs() -> Iterator[NDArray[np.uint8]]:
-        for item in source:
-            waiting.append(item)
-            yield item[1].graph_input
-
-    while True:
-        try:
-            for result in segment.stream(inputs()):
-                tag, fitted = waiting.popleft()
-                yield tag, _placed(result, fitted, segment.contract)
-            return
-        except CheckFailed:  # it ended the stream, with other frames in flight
-            while waiting:
-                tag, fitted = waiting.popleft()
-                yield tag, segment_one(segment, fitted)
-
-
-def _placed(result: Result, fitted: Fitted, contract: Contract) -> Result:
-    """Move a result from the graph's frame to the picture, through its logits."""
-    if (result.size, result.view) == (fitted.size, fitted.view):
-        return result
-    unused = np.empty(0, np.int32)  # the graph's score and area are of its own frame
-    outputs = Outputs(None, result.logits[None, None], unused.view(np.float32), unused)
-    return Result(lambda: outputs, 0, contract, fitted.size, fitted.view)
 
 
 def _check_bytes(frame: Any) -> None:
@@ -251,10 +214,9 @@ def _check_bytes(frame: Any) -> None:
         raise InputError(f"A frame must be uint8, with values from 0 to 255, not {frame.dtype}.")
 
 
-def _picture_size(image: Any) -> Size:
+def _checked_picture(image: Any) -> NDArray[np.uint8]:
     _check_bytes(image)
     if image.ndim != 3 or image.shape[2] != 3:
         raise InputError(f"A frame must have shape (height, width, 3), not {image.shape}.")
-    size = Size(image.shape[1], image.shape[0])
-    check_frame_size(size)
-    return size
+    check_frame_size(Size.of(image))
+    return image

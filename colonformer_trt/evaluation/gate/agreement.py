@@ -15,7 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError
-from colonformer_trt.core.frames import Size
 from colonformer_trt.core.manifest import Contract
 from colonformer_trt.data.pixels import resize
 
@@ -49,7 +48,7 @@ class Agreement:
 
     def __init__(self, contract: Contract, margin: float) -> None:
         view = contract.frame.view
-        self._size, self._threshold = Size(view.width, view.height), contract.logit_threshold
+        self._size, self._threshold = view.size, contract.logit_threshold
         self._margin = margin
         self.frames = 0
         self.lesion_frames = 0  # where the reference marks more than a speck

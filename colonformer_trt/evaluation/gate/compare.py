@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 
 from colonformer_trt.core.bundle import ENGINE, GRAPH, Bundle
 from colonformer_trt.core.errors import InputError
-from colonformer_trt.core.frames import Size
 from colonformer_trt.core.manifest import Check, Contract, Manifest
+from colonformer_trt.core.options import choose
 from colonformer_trt.core.progress import track
 from colonformer_trt.data.pixels import batched, encode_frame, resize
 from colonformer_trt.evaluation.gate.agreement import Agreement, FrameAgreement
 from colonformer_trt.evaluation.gate.dice import DiceChanges
 from colonformer_trt.evaluation.gate.frames import GateData, Picture
 from colonformer_trt.evaluation.gate.limits import breaches, default_limits, within
-from colonformer_trt.evaluation.gate.models import Reference, runs_engine, start_bundle
+from colonformer_trt.evaluation.gate.models import BundleBackend, Reference, start_bundle
 from colonformer_trt.evaluation.gate.outputs import stray_pixels
 from colonformer_trt.evaluation.gate.results import (
     GATE,
@@ -30,6 +30,7 @@ from colonformer_trt.report.drawing import shrink
 from colonformer_trt.report.page import THUMBNAIL_SIDE
 from colonformer_trt.runtime.backend import Backend, known_answer_error
 from colonformer_trt.runtime.fitting import Fitted, fit
+from colonformer_trt.runtime.loader import runs_engine
 
 WORST_SHOWN = 12
 
@@ -54,7 +55,8 @@ def run_gate(
 
     `limits` override those in the manifest, which override the precision's defaults.
     """
-    manifest, engine = bundle.manifest, runs_engine(bundle, backend)
+    manifest = bundle.manifest
+    engine = runs_engine(bundle, choose("backend", backend, BundleBackend))
     if reference.sha256 == manifest.files[GRAPH] and not engine:
         raise InputError(
             "The reference is this same graph and no engine runs here, so the gate could not "
@@ -129,7 +131,7 @@ class _Tally:
         _, size, view = pair.fitted
         masks = np.zeros((2, size.height, size.width), np.bool_)
         for mask, logits in zip(masks, (pair.expected, pair.found), strict=True):
-            mask[view.slices] = resize(logits, Size(view.width, view.height)) >= self._threshold
+            mask[view.slices] = resize(logits, view.size) >= self._threshold
         return masks
 
     def _evidence(self, pair: _Pair, outcome: FrameAgreement) -> WorstFrame:
@@ -159,7 +161,7 @@ def _reference_frame(
     if reference.frame == contract.frame:
         return fitted.graph_input
     view = contract.frame.view
-    seen = resize(picture.rgb[fitted.view.slices], Size(view.width, view.height))
+    seen = resize(picture.rgb[fitted.view.slices], view.size)
     return encode_frame(seen, reference.frame)
 
 

@@ -8,9 +8,7 @@ import onnx_ir as ir
 from colonformer_trt.core.bundle import GRAPH, Bundle
 from colonformer_trt.core.errors import CheckFailed, InputError
 from colonformer_trt.core.manifest import Contract, Precision
-from colonformer_trt.core.options import choose
 from colonformer_trt.core.variants import WeightsInfo
-from colonformer_trt.engine.cuda import current_gpu
 from colonformer_trt.runtime.backend import Backend, known_answer_error
 from colonformer_trt.runtime.onnx_backend import OnnxBackend
 from colonformer_trt.runtime.simulation import simulated_backend
@@ -27,13 +25,6 @@ class Reference(NamedTuple):
     sha256: str | None  # of the checkpoint, or of the bundle's graph
     checkpoint_sha256: str | None
     precision: Precision = "fp32"
-
-
-def runs_engine(bundle: Bundle, backend: str) -> bool:
-    chosen = choose("backend", backend, BundleBackend)
-    return chosen == "tensorrt" or bool(
-        chosen == "auto" and bundle.manifest.engine and current_gpu()
-    )
 
 
 def start_bundle(bundle: Bundle, *, engine: bool) -> Backend:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from colonformer_trt.core.frames import Size
 from colonformer_trt.core.manifest import Contract, logit_tolerance
 from colonformer_trt.data.pixels import resize
 from colonformer_trt.runtime.backend import Outputs
@@ -14,7 +13,7 @@ def stray_pixels(outputs: Outputs, slot: int, contract: Contract) -> int:
     # A GPU backend leaves out the mask of a batch whose areas are all 0.
     empty = np.zeros(contract.outputs[0].shape[1:], np.uint8)
     mask = empty if outputs.mask is None else outputs.mask[slot]
-    margin = resize(logits, Size(view.width, view.height)) - contract.logit_threshold
+    margin = resize(logits, view.size) - contract.logit_threshold
     decided = np.abs(margin) > logit_tolerance("fp32", float(np.abs(logits).max()))
     inside = mask[view.slices]
     wrong = int(np.count_nonzero(decided & (inside != (margin >= 0))))

@@ -7,7 +7,6 @@ from colonformer_trt.core.frames import Box, BoxLike, Size
 from colonformer_trt.core.manifest import Contract
 from colonformer_trt.core.progress import note
 from colonformer_trt.data.field_of_view import FieldOfView
-from colonformer_trt.runtime.fitting import own_view, whole
 
 Crop = Box | Literal["auto", "none"] | None  # None: what suits the source and the model
 
@@ -25,14 +24,14 @@ def choose_view(
     crop: Crop, contract: Contract, size: Size, find: Callable[[], FieldOfView], *, recording: bool
 ) -> Box:
     """Unasked, only a recording is searched: a camera's first frames say little about the rest."""
-    own = own_view(contract, size)
+    own = contract.frame.own_view(size) if contract.fixed_frame else None
     if isinstance(crop, Box):
         crop.check_inside(size)
         view = crop
     elif crop == "auto" or (crop is None and recording and not own):
         view = find().box
     else:
-        view = own if own and crop is None else whole(size)
+        view = own if own and crop is None else size.whole
     if contract.fixed_frame and view != own:
         note(
             f"The bundle takes {contract.frame} frames. "

@@ -15,12 +15,12 @@ from colonformer_trt.core.frames import Box, Size
 from colonformer_trt.data.field_of_view import FieldOfView
 from colonformer_trt.data.images import read_image, write_image
 from colonformer_trt.data.prefetch import read_ahead
-from colonformer_trt.runtime.fitting import Fitted, fit, polyp_share, whole
+from colonformer_trt.runtime.fitting import Fitted, fit
 from colonformer_trt.runtime.overlay import describe, draw_result
 from colonformer_trt.runtime.predict.folder import OutputFolder
 from colonformer_trt.runtime.predict.sources import Source
 from colonformer_trt.runtime.result import Detection, Result
-from colonformer_trt.runtime.segmenter import Segmenter, segment_all
+from colonformer_trt.runtime.segmenter import Segmenter
 
 StillCrop = Box | FieldOfView | Literal["none"] | None
 _Picture = tuple[Source, NDArray[np.uint8]]
@@ -67,19 +67,19 @@ def predict_images(
         if isinstance(result, CheckFailed):
             return CheckFailed(f"{source.address}: {result}")
         _write(folder, source, picture if overlays else None, result, segment)
-        return ImageSummary(source, result.score, polyp_share(result), result.detections)
+        return ImageSummary(source, result.score, result.share, result.detections)
 
-    yield from read_ahead(write, segment_all(segment, readable()))
+    yield from read_ahead(write, segment.run_fitted(readable()))
     yield from unreadable
 
 
 def _view(picture: NDArray[np.uint8], crop: StillCrop) -> Box | None:
-    size = Size(picture.shape[1], picture.shape[0])
+    size = Size.of(picture)
     if isinstance(crop, FieldOfView):
         if size != crop.size:
             raise InputError(f"It is {size}, and the field of view is for {crop.size} images.")
         return crop.box
-    return whole(size) if isinstance(crop, str) else crop
+    return size.whole if isinstance(crop, str) else crop
 
 
 def _write(

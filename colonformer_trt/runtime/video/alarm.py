@@ -52,7 +52,7 @@ class Alarm:
     """Thresholds with hysteresis, and persistence in time, so it acts alike at any frame rate.
 
         alarm = Alarm()
-        alarm.update(captured_ms, result.score, result.area / pixels_in_view)
+        alarm.update(captured_ms, result.score, result.share)
         alarm.fail(captured_ms)     # instead, if the model gave no result
         alarm.state(now_ms)         # what to display; ask even when no frame has come
 

@@ -42,12 +42,12 @@ class Camera:
                 f"Camera {self._label} gives no picture. Check that it is connected, that no "
                 "other program is using it, and that you may read it."
             )
-        self.size = Size(first.shape[1], first.shape[0])
+        self.size = Size.of(first)
         self._first = [first]
 
     def __iter__(self) -> Iterator[NDArray[np.uint8]]:
         while (picture := self._first.pop() if self._first else self._read()) is not None:
-            if picture.shape[:2] != (self.size.height, self.size.width):
+            if Size.of(picture) != self.size:
                 self.problem = f"Camera {self._label} changed its frame size. Start again."
                 return
             yield picture

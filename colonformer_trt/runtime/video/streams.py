@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from colonformer_trt.core.errors import CheckFailed, InputError
 from colonformer_trt.core.frames import Box
 from colonformer_trt.data.video import Frame
-from colonformer_trt.runtime.fitting import fit, polyp_share
+from colonformer_trt.runtime.fitting import fit
 from colonformer_trt.runtime.result import Result
-from colonformer_trt.runtime.segmenter import Segmenter, segment_all, segment_one
+from colonformer_trt.runtime.segmenter import Segmenter
 from colonformer_trt.runtime.video.alarm import Alarm, State
 from colonformer_trt.runtime.video.camera import GIVE_UP_MS
 from colonformer_trt.runtime.video.handover import produced
@@ -36,7 +36,7 @@ def file_steps(
 ) -> Generator[Step, None, None]:
     """Every frame, in order. Decoding and the model each run ahead on a thread."""
     fitted = ((frame, fit(frame.bgr, segment.contract, view, bgr=True)) for frame in frames)
-    with produced(fitted) as decoded, produced(segment_all(segment, decoded)) as results:
+    with produced(fitted) as decoded, produced(segment.run_fitted(decoded)) as results:
         for frame, result in results:
             yield Step(frame.time_ms, _update(alarm, frame.time_ms, result), frame, result)
 
@@ -65,7 +65,7 @@ def live_steps(
             yield Frame(number, arrived_ms, picture)
 
     def infer(frame: Frame) -> tuple[Frame, Result | CheckFailed]:
-        return frame, segment_one(segment, fit(frame.bgr, segment.contract, view, bgr=True))
+        return next(segment.run_fitted([(frame, fit(frame.bgr, segment.contract, view, bgr=True))]))
 
     expected = 0
     with (
@@ -97,4 +97,4 @@ def live_steps(
 def _update(alarm: Alarm, time_ms: float, result: Result | CheckFailed) -> State:
     if isinstance(result, CheckFailed):
         return alarm.fail(time_ms)
-    return alarm.update(time_ms, result.score, polyp_share(result))
+    return alarm.update(time_ms, result.score, result.share)
