@@ -13,6 +13,7 @@ from colonformer_trt.core.files import sha256
 from colonformer_trt.core.frames import Size
 from colonformer_trt.core.manifest import Contract, EngineLibrary, Precision, make_contract
 from colonformer_trt.core.packaged import packaged_weights
+from colonformer_trt.core.text import storable
 from colonformer_trt.core.variants import WeightsInfo
 from colonformer_trt.engine.cuda import current_gpu
 from colonformer_trt.runtime.loader import locate_model, require_torch, runs_engine
@@ -180,8 +181,8 @@ def _baselines_of(model: Entry) -> Iterator[Entry]:
 def _named_apart(entries: Iterable[Entry]) -> Iterator[Entry]:
     taken = set()
     for entry in entries:
-        name, count = entry.name.encode(errors="replace").decode(), 1
-        stem = name
+        name = stem = storable(entry.name)
+        count = 1
         while name in taken:
             count += 1
             name = f"{stem} ({count})"

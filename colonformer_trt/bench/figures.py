@@ -13,7 +13,7 @@ from colonformer_trt.bench.tables import about, remarks, result_tables
 from colonformer_trt.bench.targets import target_table
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.files import atomic_file
-from colonformer_trt.evaluation.tables import TextTable
+from colonformer_trt.report.table import TextTable
 
 T = TypeVar("T")
 

@@ -6,13 +6,11 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 from colonformer_trt.bench.results import Layer
 from colonformer_trt.bench.runners import Frame, OwnRunner
 from colonformer_trt.core.bundle import GRAPH
 from colonformer_trt.data.pixels import fill_batch
-from colonformer_trt.engine.cuda import checked
 from colonformer_trt.runtime.gpu_backend import GpuBackend
 from colonformer_trt.runtime.tensorrt_backend import TensorRTBackend
 
@@ -30,7 +28,7 @@ def profile_layers(runner: OwnRunner, graph_inputs: list[Frame]) -> tuple[Layer,
     backend = segmenter.backend
     backend.submit(graph_inputs)()
     if isinstance(backend, TensorRTBackend):
-        readings = _tensorrt(backend)
+        readings = [Layer(name, "", ms / RUNS, 1 / RUNS) for name, ms in backend.time_layers(RUNS)]
     elif segmenter.bundle:
         feed = {backend.contract.input.name: fill_batch(graph_inputs, backend.contract.batch)}
         readings = _onnxruntime(segmenter.bundle.path / GRAPH, feed)
@@ -72,25 +70,6 @@ def _onnxruntime(graph: Path, feed: dict[str, Frame]) -> list[Layer]:
         if (name := event["name"].removesuffix("_kernel_time")) != event["name"]
         and event["ts"] >= warm
     ]
-
-
-def _tensorrt(backend: TensorRTBackend) -> list[Layer]:
-    """A CUDA graph hides its layers, so the engine is launched without it."""
-    readings: list[Layer] = []
-    base: Any = backend._library.api.IProfiler
-
-    class Profiler(base):
-        def report_layer_time(self, layer_name: str, ms: float) -> None:
-            readings.append(Layer(layer_name, "", ms / RUNS, 1 / RUNS))
-
-    profiler = Profiler()  # named, so that it outlives the runs
-    backend.execution.profiler = profiler
-    for run in range(1 + RUNS):
-        backend._require(backend.execution.execute_async_v3(int(backend._stream)), "profile")
-        checked(backend._cu.cuStreamSynchronize(backend._stream))
-        if not run:
-            readings.clear()
-    return readings
 
 
 def _torch(run: Callable[[], object], on_gpu: bool) -> list[Layer]:

@@ -6,7 +6,6 @@ from colonformer_trt.bench.entries import Entry
 from colonformer_trt.core.bundle import ENGINE, GRAPH, Bundle
 from colonformer_trt.core.manifest import EngineLibrary
 from colonformer_trt.engine.builder import build_engine
-from colonformer_trt.engine.cuda import current_gpu
 from colonformer_trt.engine.library import load_library
 from colonformer_trt.engine.targets import Target, choose_target
 from colonformer_trt.export.build import add_engine
@@ -39,9 +38,8 @@ def make_graph(entry: Entry, folder: Path, calib: Path) -> None:
 
 
 def make_engine(entry: Entry) -> None:
-    gpu = current_gpu()
-    assert gpu and entry.path and entry.library
-    target = Target(load_library(entry.library), (gpu.capability,), gpu)
+    assert entry.path and entry.library
+    target = Target.at_hand(load_library(entry.library))
     if entry.route == "stock":
         build_engine(entry.path / GRAPH, entry.path / ENGINE, target)
     else:

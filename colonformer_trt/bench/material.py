@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonformer_trt.core.frames import Size
-from colonformer_trt.data.datasets import DataSet, find_datasets, find_images, pair_folders
+from colonformer_trt.data.datasets import DataSet, find_datasets, find_images, has_masks
 from colonformer_trt.data.images import read_image, write_image
+from colonformer_trt.data.sampling import evenly
 from colonformer_trt.data.synthetic import synthetic_scene
 from colonformer_trt.report.drawing import shrink
 
@@ -29,13 +30,11 @@ def gather(data: Path | str | None) -> Material:
         scenes = [synthetic_scene(PICTURE_SIZE, seed)[0] for seed in range(PICTURES)]
         return Material(scenes, f"{PICTURES} synthetic frames", [], None)
     files = find_images(data)
-    pairings = (found.pairing for found in pair_folders(data))
-    labelled = any(pairs or masks or rivals for pairs, _, masks, rivals in pairings)
-    chosen = files[:: max(1, len(files) // PICTURES)][:PICTURES]
+    chosen = [files[index] for index in evenly(PICTURES, len(files))]
     return Material(
         [shrink(read_image(file), PICTURE_SIZE.width) for file in chosen],
         f"{len(chosen)} of the {len(files)} images in {Path(data).resolve().name}",
-        find_datasets(data) if labelled else [],
+        find_datasets(data) if has_masks(data) else [],
         Path(data),
     )
 

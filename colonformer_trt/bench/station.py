@@ -19,11 +19,9 @@ from colonformer_trt.core.bundle import GRAPH
 from colonformer_trt.core.frames import FrameFormat
 from colonformer_trt.core.manifest import Precision
 from colonformer_trt.data.datasets import DataSet
-from colonformer_trt.data.images import read_image
-from colonformer_trt.data.masks import read_mask
 from colonformer_trt.data.pixels import encode_frame, without_border
 from colonformer_trt.engine import cuda
-from colonformer_trt.evaluation.metrics import overlap
+from colonformer_trt.evaluation.evaluate import native_dice
 
 LEAST_SAMPLES = 2
 
@@ -80,18 +78,7 @@ class Station:
         return run_paced(self._segment_next, fps, max(LEAST_SAMPLES, round(fps * seconds)))
 
     def dice(self, datasets: Sequence[DataSet]) -> dict[str, float | None]:
-        """As in ctrt-eval's native protocol: the mean over the frames that hold a polyp."""
-        means = {}
-        for dataset in datasets:
-            images = (read_image(sample.image) for sample in dataset.samples)
-            truths = (read_mask(sample.mask) for sample in dataset.samples)
-            scores = [
-                overlap((result.mask & truth).sum(), result.mask.sum(), float(truth.sum())).dice
-                for result, truth in zip(self._own.segmenter.images(images), truths, strict=True)
-                if truth.any()
-            ]
-            means[dataset.name] = float(np.mean(scores)) if scores else None
-        return means
+        return {dataset.name: native_dice(self._own.segmenter, dataset) for dataset in datasets}
 
     def layers(self) -> tuple[Layer, ...]:
         taken = self._entry.contract.frame

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from colonformer_trt.core.manifest import Contract, Tensor
-from colonformer_trt.engine.cuda import checked
+from colonformer_trt.engine.cuda import checked, driver
 from colonformer_trt.engine.library import Library
 from colonformer_trt.runtime.tensorrt_backend import EngineBackend
 
@@ -48,21 +48,19 @@ class StockEngine:
         image, logits = stock_tensors(contract)
         stock = replace(contract, input=image, outputs=(logits,))
         self._engine = EngineBackend(plan, library, stock, "It is the stock export's engine.")
-        self._cu, slot = self._engine._cu, self._engine._slots[0]
-        self._stream = self._cu.CUstream(0)
-        self.input: NDArray[np.float32] = slot.host_input.view(np.float32)
-        self._logits = slot.host_outputs[0]
+        self._cu, self._stream = driver(), driver().CUstream(0)
+        self.input, self._logits = map(self._engine.new_pinned_array, (image, logits))
         self.description = f"a stock FP16 export in {library}, in a CUDA graph"
 
     def upload(self) -> None:
-        host, device = self.input, self._engine._input
+        host, device = self.input, self._engine.input_address
         checked(self._cu.cuMemcpyHtoDAsync(device, host.ctypes.data, host.nbytes, self._stream))
 
     def launch(self) -> None:
         self._engine.launch(self._stream)
 
     def download(self) -> NDArray[np.float32]:
-        host, device = self._logits, self._engine._outputs[0]
+        host, device = self._logits, self._engine.output_addresses[0]
         checked(self._cu.cuMemcpyDtoHAsync(host.ctypes.data, device, host.nbytes, self._stream))
         checked(self._cu.cuStreamSynchronize(self._stream))
         return self._logits

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from colonformer_trt.bench.layers import part_of, total_by
 from colonformer_trt.bench.results import Benchmark, Layer, Row, Timing
-from colonformer_trt.evaluation.tables import MISSING, TextTable
+from colonformer_trt.report.table import MISSING, TextTable
 
 PROFILE_ROWS = 12
 # INT8 must beat FP16 by more than two runs of one model tend to differ.

@@ -8,7 +8,7 @@ from colonformer_trt.bench.gpu_check import GpuCheck
 from colonformer_trt.bench.results import Benchmark, Comparison, Route, Row
 from colonformer_trt.core.frames import Size
 from colonformer_trt.core.variants import DEFAULT_SIZE
-from colonformer_trt.evaluation.tables import MISSING, TextTable
+from colonformer_trt.report.table import MISSING, TextTable
 
 NOT_MEASURED = "not measured"
 FULL_HD = Size(1920, 1080)

@@ -2,10 +2,14 @@
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import typer
 
 from colonformer_trt.core.errors import CtrtError
+
+if TYPE_CHECKING:
+    from colonformer_trt.report.table import TextTable
 
 
 def run(command: Callable[..., None], arguments: Sequence[str] | None = None) -> None:
@@ -23,7 +27,16 @@ def run(command: Callable[..., None], arguments: Sequence[str] | None = None) ->
         sys.exit(2)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
+def print_tables(tables: Iterable["TextTable"]) -> None:
+    for table in tables:
+        print_table(table.header, table.rows, f"\n{table.title}", table.labels)
+        if table.note:
+            print(table.note)
+
+
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], title: str = "", labels: int = 1
+) -> None:
     """Print to stdout. Cells are plain text, and are never cut short."""
     from rich import box
     from rich.console import Console
@@ -31,7 +44,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: 
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, name in enumerate(header):
-        table.add_column(name, justify="right" if index else "left", overflow="fold")
+        table.add_column(name, justify="left" if index < labels else "right", overflow="fold")
     for row in rows:
         table.add_row(*map(str, row))
     if title:

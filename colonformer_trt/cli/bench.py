@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from colonformer_trt.cli.app import print_facts, print_table, run
+from colonformer_trt.cli.app import print_facts, print_tables, run
 from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.text import storable
 
 if TYPE_CHECKING:
     from colonformer_trt.bench.results import Benchmark
@@ -79,7 +80,7 @@ def command(
         seconds=seconds,
         gpu=not cpu,
         jobs=jobs,
-        command=shlex.join(["ctrt-bench", *sys.argv[1:]]).encode(errors="replace").decode(),
+        command=storable(shlex.join(["ctrt-bench", *sys.argv[1:]])),
     )
     print_results(results)
     if json:
@@ -99,10 +100,7 @@ def print_results(results: "Benchmark", *, profiles: bool = True) -> None:
 
     print_facts(about(results))
     layers = [table for row in results.rows if profiles for table in profile_tables(row)]
-    for table in (*layers, *result_tables(results)):
-        print_table(table.header, table.rows, f"\n{table.title}")
-        if table.note:
-            print(table.note)
+    print_tables([*layers, *result_tables(results)])
     for remark in remarks(results):
         print(f"\n{remark}")
 

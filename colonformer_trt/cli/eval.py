@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from colonformer_trt.cli.app import print_facts, print_table, run
+from colonformer_trt.cli.app import print_facts, print_tables, run
 from colonformer_trt.cli.predict import AlarmOption
 from colonformer_trt.core.errors import InputError
 
@@ -85,10 +85,7 @@ def command(
             print_facts([("Model", f"{model.name}: {model.description}")])
         print_facts([("Protocol", scores.protocol)])
         tables = score_tables(scores)
-    for table in tables:
-        print_table(table.header, table.rows, f"\n{table.title}")
-        if table.note:
-            print(table.note)
+    print_tables(tables)
     if json:
         scores.write_json(json)
     if csv:

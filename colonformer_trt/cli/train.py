@@ -2,15 +2,12 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
-from colonformer_trt.cli.app import print_facts, print_table, run
+from colonformer_trt.cli.app import print_facts, print_tables, run
 from colonformer_trt.core.errors import InputError
-
-if TYPE_CHECKING:
-    from colonformer_trt.training.results import Results
 
 
 def command(
@@ -74,7 +71,9 @@ def command(
         plan = read_toml(experiment, Experiment).changed(variant, encoder, runs, by_video)
         results = run_experiment(plan, data, chosen, out, name=experiment.stem, device=device)
         if results:
-            _print_results(results)
+            print_tables(results.tables)
+            print()
+            print_facts([("Report", results.page), ("Figures", results.json_file)])
     elif runs is not None or by_video:
         raise InputError("--runs and --by-video go with --experiment.")
     else:
@@ -84,13 +83,6 @@ def command(
         if result.leader:
             export = shlex.join(["ctrt-export", "--checkpoint", str(result.checkpoint), "--fp16"])
             print_facts([*result.facts, ("Checkpoint", result.checkpoint), ("Next", export)])
-
-
-def _print_results(results: "Results") -> None:
-    for table in results.tables:
-        print_table(table.header, table.rows, table.title)
-        print(f"{table.note}\n")
-    print_facts([("Report", results.page), ("Figures", results.json_file)])
 
 
 def main() -> None:

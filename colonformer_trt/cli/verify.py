@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from colonformer_trt.cli.app import print_facts, print_table, run
+from colonformer_trt.cli.app import print_facts, print_tables, run
 from colonformer_trt.core.errors import CheckFailed
 
 
@@ -53,10 +53,7 @@ def command(
     if diagnose:
         result = gate.diagnose(result, reference)
     print_facts([("Bundle", bundle), *summary.facts(result)])
-    for table in summary.tables(result):
-        print_table(table.header, table.rows, f"\n{table.title}")
-        if table.note:
-            print(table.note)
+    print_tables(summary.tables(result))
     print()
     print_facts([*(("Note", text) for text in result.caveats), ("Gate", summary.headline(result))])
     if json:

@@ -1,8 +1,11 @@
 """Turning what users type, on a command line or in TOML, into checked values."""
 
+import re
 from collections.abc import Mapping
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
@@ -25,11 +28,34 @@ def choose(what: str, text: str, choices: Any) -> Any:
 
 
 def convert(values: Mapping[str, Any], schema: type[T], source: object) -> T:
-    """Check `values` against `schema`; an error names `source` and the key."""
+    """Check `values` against `schema`. Choices may be in any letter case, as in options."""
     try:
-        return msgspec.convert(values, schema, strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{source}: {error}") from None
+        return msgspec.convert(_spelled(values, schema, ""), schema, strict=False)
+    except (msgspec.ValidationError, InputError) as error:
+        cause = re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error))
+        raise InputError(f"{source}: {cause}") from None
+
+
+def _spelled(value: Any, kind: Any, key: str) -> Any:
+    """msgspec would refuse an unknown key or choice without saying what is allowed."""
+    origin, members = get_origin(kind), get_args(kind)
+    if value is None:
+        return None
+    if origin is Literal and isinstance(members[0], str):
+        return choose(key, str(value), kind)
+    if origin in (Union, UnionType) and members[1:] == (NoneType,):
+        return _spelled(value, members[0], key)
+    if origin is tuple and isinstance(value, list | tuple):
+        return [_spelled(item, members[0], key) for item in value]
+    if isinstance(value, Mapping) and hasattr(kind, "__struct_fields__"):
+        fields = {field.name: field.type for field in msgspec.structs.fields(kind)}
+        prefix = key and f"{key}."
+        if unknown := [name for name in value if name not in fields]:
+            close = get_close_matches(unknown[0].lower(), fields, n=1)
+            cure = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(fields)}."
+            raise InputError(f"Unknown key {prefix}{unknown[0]}. {cure}")
+        return {name: _spelled(value[name], fields[name], prefix + name) for name in value}
+    return value
 
 
 def read_toml(path: Path | str, schema: type[T]) -> T:

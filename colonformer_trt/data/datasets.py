@@ -59,6 +59,11 @@ def find_images(folder: Path | str) -> list[Path]:
     return images
 
 
+def has_masks(folder: Path | str) -> bool:
+    """Whether any picture in or under `folder` is a mask, paired or not."""
+    return any(layout.masks for layout in _layouts(Path(folder)))
+
+
 def pair_folders(folder: Path | str) -> list[PairedFolder]:
     """What `find_datasets` sees, with unpaired files listed instead of refused."""
     root = Path(folder)

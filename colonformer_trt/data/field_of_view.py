@@ -14,6 +14,7 @@ from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.frames import Box, Size
 from colonformer_trt.data.footage import find_footage
 from colonformer_trt.data.images import read_image
+from colonformer_trt.data.sampling import evenly
 
 SAMPLES = 24
 
@@ -52,7 +53,7 @@ def field_of_view_of_files(images: Sequence[Path]) -> FieldOfView:
 
 def _stills(images: Sequence[Path]) -> Iterator[NDArray[np.uint8]]:
     """Evenly spread. An unreadable file is an error only if all are: the rest show the view."""
-    chosen = np.linspace(0, len(images) - 1, min(SAMPLES, len(images))).round().astype(int)
+    chosen = evenly(SAMPLES, len(images))
     errors = []
     for index in chosen:
         try:

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.frames import Size, check_frame_size
+from colonformer_trt.core.text import storable
 from colonformer_trt.data.containers import is_whole
+from colonformer_trt.data.sampling import evenly
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".asf", ".flv", ".mxf", ".dv"}
@@ -96,10 +98,9 @@ class VideoFile:
         total = self.stated_frames
         if not total or not self._reaches(total):
             total = self._count()
-        count = min(count, total)
         capture, position = self._open(), 0
         try:
-            for wanted in ((2 * i + 1) * total // (2 * count) for i in range(count)):
+            for wanted in evenly(count, total):
                 if wanted - position > _SEEK_BEYOND_FRAMES and self.stated_frames:
                     capture.set(cv2.CAP_PROP_POS_FRAMES, wanted)
                     position = wanted
@@ -171,7 +172,7 @@ class VideoFile:
 def ffmpeg_name(path: Path) -> str:
     """Absolute, since FFmpeg would take the start of `12:30.mp4` for a protocol."""
     name = str(path.absolute())
-    if name.encode(errors="replace").decode() != name:  # OpenCV cannot take it
+    if storable(name) != name:  # OpenCV cannot take it
         raise InputError(f"The name {name!r} is not valid UTF-8. Rename the file.")
     return name
 

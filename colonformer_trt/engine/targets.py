@@ -21,6 +21,11 @@ class Target(NamedTuple):
     capabilities: tuple[int, ...]
     gpu: Gpu | None  # set when the engine is for the GPU at hand
 
+    @classmethod
+    def at_hand(cls, library: Library) -> "Target":
+        """For callers that know there is a GPU."""
+        return _target_for(library, None, current_gpu())
+
     @property
     def info(self) -> EngineInfo:
         built_on = self.gpu.name if self.gpu else None

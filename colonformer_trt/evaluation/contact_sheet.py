@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.text import storable
 from colonformer_trt.data.datasets import Sample, pair_folders
 from colonformer_trt.data.images import read_image, write_image
 from colonformer_trt.data.masks import read_mask
@@ -62,5 +63,5 @@ def _tile(sample: Sample) -> NDArray[np.uint8]:
 
 
 def _write(image: NDArray[np.uint8], text: str, x: int, y: int, scale: float) -> None:
-    text = text.encode(errors="replace").decode()
+    text = storable(text)
     cv2.putText(image, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, scale, (235,) * 3, 1, cv2.LINE_AA)

@@ -61,19 +61,25 @@ def evaluate(
         for dataset in datasets:
             streams = [_predict(segment, dataset, chosen) for segment in segmenters]
             streams += [folder.predictions(dataset) for folder in folders]
-            cases[dataset.name] = _score_set(dataset, streams, entries, chosen)
+            scores = [entry.sets.setdefault(dataset.name, SetScores(dataset)) for entry in entries]
+            cases[dataset.name] = _score_set(dataset, streams, scores, chosen)
     return Evaluation(chosen, entries, cases)
+
+
+def native_dice(segment: "Segmenter", dataset: DataSet) -> float | None:
+    """For a model that is already open. None if no frame holds a polyp."""
+    scores = SetScores(dataset)
+    _score_set(dataset, [_predict(segment, dataset, "native")], [scores], "native")
+    return scores.dice
 
 
 def _score_set(
     dataset: DataSet,
     streams: Sequence[Iterator[Prediction]],
-    entries: Sequence[ModelScores],
+    scores: Sequence[SetScores],
     protocol: Protocol,
 ) -> Cases:
     """All models go through the set together, so that frames can be ranked as they pass."""
-    for entry in entries:
-        entry.sets[dataset.name] = SetScores(dataset)
     cases = Cases()
     truths = read_ahead(read_mask_levels, (sample.mask for sample in dataset.samples))
     frames = zip(truths, *streams, strict=True)
@@ -82,8 +88,8 @@ def _score_set(
     ):
         polyp_area = np.count_nonzero(truth > HALF) / truth.size
         scored = [score(protocol, prediction, truth) for prediction in predictions]
-        for entry, one in zip(entries, scored, strict=True):
-            entry.sets[dataset.name].record(index, one, polyp_area)
+        for own, one in zip(scores, scored, strict=True):
+            own.record(index, one, polyp_area)
         cases.consider(index, scored, has_polyp=polyp_area > 0)
     return cases
 

@@ -16,9 +16,9 @@ from colonformer_trt.core.progress import note
 from colonformer_trt.data.video import is_video
 from colonformer_trt.evaluation.frame_labels import FrameLabels, read_frame_labels
 from colonformer_trt.evaluation.metrics import rate_interval
-from colonformer_trt.evaluation.tables import MISSING, TextTable
 from colonformer_trt.evaluation.timeline import Timeline, read_timeline
 from colonformer_trt.report.spreadsheet import write_csv
+from colonformer_trt.report.table import MISSING, TextTable
 from colonformer_trt.runtime.predict.run import predict
 from colonformer_trt.runtime.predict.sources import find_sources
 from colonformer_trt.runtime.segmenter import Segmenter

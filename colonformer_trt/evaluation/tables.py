@@ -1,7 +1,6 @@
 """An evaluation as tables of text, for the terminal and the HTML report alike."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from colonformer_trt.data.areas import SIZE_BANDS
 from colonformer_trt.evaluation.metrics import Interval
@@ -13,18 +12,9 @@ from colonformer_trt.evaluation.paper import (
 )
 from colonformer_trt.evaluation.results import Evaluation
 from colonformer_trt.evaluation.scores import METRICS, SetScores
+from colonformer_trt.report.table import MISSING, TextTable
 
-MISSING = "–"
 _HEADINGS = ("Dice", "IoU", "Precision", "Recall", "MAE")
-
-
-class TextTable(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    labels: int = 1  # how many leading columns are names
-    marked: tuple[int, ...] = ()
-    note: str = ""
 
 
 def score_tables(evaluation: Evaluation, *, all_intervals: bool = False) -> list[TextTable]:

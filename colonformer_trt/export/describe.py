@@ -6,6 +6,7 @@ import shlex
 from colonformer_trt.core.bundle import Bundle
 from colonformer_trt.core.environment import cpu_name, versions
 from colonformer_trt.core.manifest import Check, EngineInfo, Manifest
+from colonformer_trt.core.text import counted
 from colonformer_trt.core.variants import WeightsInfo
 from colonformer_trt.engine.cuda import current_gpu
 from colonformer_trt.engine.library import TITLES, Unavailable
@@ -69,7 +70,7 @@ def describe_check(check: Check) -> str:
         for name, limit in check.limits.items()
         if name in check.measured
     )
-    frames = f"{check.frames} frame{'s' * (check.frames != 1)}, {check.data}"
+    frames = f"{counted(check.frames, 'frame')}, {check.data}"
     return f"{check.name} [{where}; {frames}]: {', '.join(figures)}"
 
 

@@ -13,7 +13,6 @@ from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.files import atomic_folder, sha256
 from colonformer_trt.core.frames import Size
 from colonformer_trt.core.manifest import Contract, Cost, Manifest, Precision, logit_tolerance
-from colonformer_trt.core.options import choose
 from colonformer_trt.core.progress import note, track
 from colonformer_trt.core.variants import WeightsInfo
 from colonformer_trt.data.field_of_view import find_crop
@@ -31,7 +30,6 @@ from colonformer_trt.export.profile import Profile
 from colonformer_trt.export.quantize import int8_graph
 from colonformer_trt.export.samples import Samples
 from colonformer_trt.export.weights import find_weights
-from colonformer_trt.graph.calibration import Method
 from colonformer_trt.graph.editing import serialize
 from colonformer_trt.graph.macs import count_macs
 from colonformer_trt.model.checkpoint import Checkpoint
@@ -67,7 +65,7 @@ def export(
     override `profile`. Raises InputError for bad input, and CheckFailed if a comparison fails.
     """
     settings = Profile.load(profile, **options)
-    precision: Precision = choose("precision", settings.precision, Precision)
+    precision = settings.precision
     target, no_engine = _plan_engine(settings)
     if precision == "int8" and calib is None:
         raise InputError("--int8 needs real frames to calibrate on. Give --calib DIR, or a video.")
@@ -76,6 +74,8 @@ def export(
     if settings.crop == "auto":
         settings = _with_found_crop(settings, source)
     samples = None if source is None else Samples(source, settings.frame_format())
+    if samples and precision == "int8" and len(list(samples.spread(2))) < 2:
+        raise InputError(f"{source} has only one frame. INT8 needs a hundred or so.")
     weights = find_weights(
         checkpoint, variant=variant, encoder=encoder, decoder=decoder, refinement=refinement
     )
@@ -126,8 +126,7 @@ def _checked_graph(
         return fp16, answers[0]
     assert samples is not None
     limits = default_limits("int8") | settings.gate.given if checkpoint.info.trained else None
-    method = choose("calibration method", settings.calib_method, Method)
-    int8 = int8_graph(fp32, fp16, contract, samples, method, limits)
+    int8 = int8_graph(fp32, fp16, contract, samples, settings.calib_method, limits)
     # A made-up frame may clip, so its right answer is the INT8 graph's own.
     frame = answers[0].frames
     return int8, Answer(frame, simulated_backend(int8.model, contract).submit(list(frame))().logits)
@@ -179,7 +178,7 @@ def _write(
     settings: Profile,
     known: Answer,
 ) -> Bundle:
-    precision: Precision = choose("precision", settings.precision, Precision)
+    precision = settings.precision
     (folder / GRAPH).write_bytes(serialize(graph.model))
     (folder / KNOWN_FRAME).write_bytes(known.frames.tobytes())
     (folder / KNOWN_LOGITS).write_bytes(known.logits.astype("<f4").tobytes())

@@ -8,7 +8,7 @@ import msgspec
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.frames import YUV_FORMATS, Box, Color, FrameFormat, PixelFormat, Size
 from colonformer_trt.core.manifest import Contract, Precision, make_contract
-from colonformer_trt.core.options import Record, choose, convert, read_toml
+from colonformer_trt.core.options import Record, convert, read_toml
 from colonformer_trt.core.variants import WeightsInfo
 from colonformer_trt.engine.targets import parse_target
 from colonformer_trt.evaluation.gate.limits import GateLimits
@@ -18,17 +18,17 @@ from colonformer_trt.graph.calibration import Method
 class Profile(Record, frozen=True):
     """docs/export.md describes each key."""
 
-    precision: str = "fp32"
+    precision: Precision = "fp32"
     size: int | str | None = None
     batch: int = 1
     frame: str | None = None
-    pixel_format: str | None = None
-    color: str | None = None
+    pixel_format: PixelFormat | None = None
+    color: Color | None = None
     crop: str | None = None
     threshold: float = 0.5
     engine: bool = True
     target: str | None = None
-    calib_method: str = "percentile"
+    calib_method: Method = "percentile"
     gate: GateLimits = GateLimits()
 
     @classmethod
@@ -47,9 +47,7 @@ class Profile(Record, frozen=True):
             parse_target(profile.target)
             if not profile.engine:
                 raise InputError("A target is for building an engine. Drop it, or --no-engine.")
-        choose("calibration method", profile.calib_method, Method)
-        precision = choose("precision", profile.precision, Precision)
-        return msgspec.structs.replace(profile, precision=precision)
+        return profile
 
     def contract(self, weights: WeightsInfo) -> Contract:
         size = None if self.size is None else Size.parse(self.size)
@@ -61,7 +59,7 @@ class Profile(Record, frozen=True):
                 raise InputError("--pixel-format, --color and --crop need --frame WxH.")
             return None
         size = Size.parse(self.frame)
-        layout = choose("pixel format", self.pixel_format or "rgb", PixelFormat)
+        layout = self.pixel_format or "rgb"
         color = self.color
         if color is None and layout in YUV_FORMATS:
             # What V4L2 and video players assume of untagged video.
@@ -69,4 +67,4 @@ class Profile(Record, frozen=True):
         crop = None if self.crop is None else Box.parse(self.crop)
         if crop == size.whole:
             crop = None
-        return FrameFormat(size, layout, choose("colour", color, Color) if color else None, crop)
+        return FrameFormat(size, layout, color, crop)

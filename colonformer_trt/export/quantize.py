@@ -53,24 +53,24 @@ def int8_graph(
     }
     if not macs:
         raise CheckFailed("No layer of this model has a range that INT8 can hold. Use --fp16.")
-    pictures = _Split(samples)
-    held_out = _answer(fp32.model, contract, pictures, gate_limits) if gate_limits else []
+    calibration, held_out = _Part(samples, held_out=False), _Part(samples, held_out=True)
+    answers = _answer(fp32.model, contract, held_out, gate_limits) if gate_limits else []
     inputs = activation_names(fp32.model, macs)
-    batches = encode_batches(track(pictures.calibration(), "Calibrating"), contract)
+    batches = encode_batches(track(calibration, "Calibrating"), contract)
     histograms = measure_histograms(fp32.model, set(inputs.values()), batches)
     peaks = {layer: clipping_point(histograms[name], method) for layer, name in inputs.items()}
 
     returned: list[str] = []
     checks = fp16.checks
     if gate_limits:
-        search = _Search(fp32.model, fp16.model, contract, held_out, pictures.held_out_count)
+        search = _Search(fp32.model, fp16.model, contract, answers, held_out.count)
         returned, check = search.run(peaks, macs, gate_limits)
         checks = (*checks, check)
     kept = {layer: peak for layer, peak in peaks.items() if layer not in returned}
     quantization = Quantization(
         method=method,
-        calibration_frames=pictures.calibration_count,
-        held_out_frames=pictures.held_out_count,
+        calibration_frames=calibration.count,
+        held_out_frames=held_out.count,
         eligible_macs=sum(macs.values()),
         int8_macs=sum(macs[layer] for layer in kept),
         returned_to_fp16=tuple(returned),
@@ -84,39 +84,31 @@ def _with_headroom(limits: dict[str, float], returned_share: float) -> dict[str,
     return limits | {x: 1 - part * (1 - limits[x]) for x in ("mean_agreement", "worst_agreement")}
 
 
-class _Split:
-    """Every fifth picture is kept from calibration, to judge it."""
+class _Part:
+    """The pictures to calibrate on or, with `held_out`, every fifth, which judges the result."""
 
-    def __init__(self, samples: Samples) -> None:
-        self._samples, self.source = samples, samples.source
-        self.calibration_count = self.held_out_count = 0
+    def __init__(self, samples: Samples, *, held_out: bool) -> None:
+        self._samples, self._held_out = samples, held_out
+        self.source, self.count = samples.source, 0
 
-    def calibration(self) -> Iterator[NDArray[np.uint8]]:
+    def __iter__(self) -> Iterator[NDArray[np.uint8]]:
         for index, picture in enumerate(self._samples.spread(MOST_FRAMES)):
-            if index % HELD_OUT_EVERY != 1:
-                self.calibration_count += 1
-                yield picture
-
-    def held_out(self) -> Iterator[NDArray[np.uint8]]:
-        for index, picture in enumerate(self._samples.spread(MOST_FRAMES)):
-            if index % HELD_OUT_EVERY == 1:
-                self.held_out_count += 1
+            if (index % HELD_OUT_EVERY == 1) == self._held_out:
+                self.count += 1
                 yield picture
 
 
 def _answer(
-    model: ir.Model, contract: Contract, pictures: _Split, limits: dict[str, float]
+    model: ir.Model, contract: Contract, pictures: _Part, limits: dict[str, float]
 ) -> list[Answer]:
     backend = OnnxBackend(serialize(model), contract)
-    batches = encode_batches(track(pictures.held_out(), "Running held-out frames"), contract)
+    batches = encode_batches(track(pictures, "Running held-out frames"), contract)
     answers = [Answer(batch, backend.submit(list(batch))().logits) for batch in batches]
-    if not answers:
-        raise InputError(f"{pictures.source} has only one frame. INT8 needs a hundred or so.")
     clear = contract.logit_threshold + limits["speck_margin"]
     if not any(answer.logits.max() > clear for answer in answers):
         raise InputError(
             f"The model finds no polyp in the frames held out from {pictures.source} "
-            f"({pictures.held_out_count}), so they cannot show that INT8 keeps polyps. "
+            f"({pictures.count}), so they cannot show that INT8 keeps polyps. "
             "Give --calib more frames, with polyps among them."
         )
     return answers

@@ -1,8 +1,7 @@
 """Real frames for an export to measure on: images, videos, or a folder of either."""
 
-import math
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ from colonformer_trt.core.frames import FrameFormat
 from colonformer_trt.data.footage import find_footage
 from colonformer_trt.data.images import read_image
 from colonformer_trt.data.pixels import without_border
+from colonformer_trt.data.sampling import evenly
 
 
 class Samples:
@@ -23,9 +23,11 @@ class Samples:
 
     def spread(self, most: int) -> Iterator[NDArray[np.uint8]]:
         """Up to `most` RGB pictures, evenly spread over the source."""
-        share = math.ceil(most / (len(self._videos) + bool(self._images)))
-        total = len(self._images)
-        count = min(share, total)
-        files = (self._images[(2 * i + 1) * total // (2 * count)] for i in range(count))
-        pictures = chain(map(read_image, files), *(video.sample(share) for video in self._videos))
-        return (without_border(picture, self._frame) for picture in islice(pictures, most))
+        sources = [self._stills] * bool(self._images) + [video.sample for video in self._videos]
+        ends = [round(most * index / len(sources)) for index in range(len(sources) + 1)]
+        for sample, (start, end) in zip(sources, pairwise(ends), strict=True):
+            for picture in sample(end - start) if end > start else ():
+                yield without_border(picture, self._frame)
+
+    def _stills(self, count: int) -> Iterator[NDArray[np.uint8]]:
+        return (read_image(self._images[index]) for index in evenly(count, len(self._images)))

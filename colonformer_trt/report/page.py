@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 from colonformer_trt.core.environment import versions
 from colonformer_trt.core.files import atomic_file
+from colonformer_trt.core.text import storable
 from colonformer_trt.report.drawing import css_colour, shrink
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def new_figure(columns: int = 1, height: float = 3.6) -> tuple["Figure", list["A
 
 def plot_text(text: str) -> str:
     """A user's name as a plot label: matplotlib would read $…$ as maths, and hide a leading _."""
-    escaped = text.encode(errors="replace").decode().replace("$", r"\$")
+    escaped = storable(text).replace("$", r"\$")
     return f" {escaped}" if escaped.startswith("_") else escaped
 
 

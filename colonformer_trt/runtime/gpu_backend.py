@@ -67,7 +67,7 @@ class GpuBackend:
         try:
             with cuda.entered(self._context):
                 self._stream, self._upload_stream = self._new_stream(), self._new_stream()
-                self._graph, self._input, self._outputs = self._capture()
+                self._graph, self.input_address, self.output_addresses = self._capture()
                 self._slots += [self._new_slot(), self._new_slot()]
         except BaseException:
             self.close()
@@ -86,7 +86,7 @@ class GpuBackend:
             checked(cu.cuMemcpyHtoDAsync(slot.device_input, source, size, self._upload_stream))
             checked(cu.cuEventRecord(slot.uploaded, self._upload_stream))
             checked(cu.cuStreamWaitEvent(self._stream, slot.uploaded, 0))
-            checked(cu.cuMemcpyDtoDAsync(self._input, slot.device_input, size, self._stream))
+            checked(cu.cuMemcpyDtoDAsync(self.input_address, slot.device_input, size, self._stream))
             self.launch(self._stream)
             return self._download(slot, self._stream, with_mask=True)
 
@@ -108,11 +108,11 @@ class GpuBackend:
             if stream is None and any(image.stream is None for image in images):
                 checked(cu.cuCtxSynchronize())
             self._copy_rows(
-                frame, (frame.pointer, frame.pitch), (self._input, frame.row_bytes), queue
+                frame, (frame.pointer, frame.pitch), (self.input_address, frame.row_bytes), queue
             )
             self.launch(queue)
             if mask is not None:
-                packed = self._outputs[0], mask.row_bytes
+                packed = self.output_addresses[0], mask.row_bytes
                 self._copy_rows(mask, packed, (mask.pointer, mask.pitch), queue)
             collect = self._download(slot, queue, with_mask=False, holding=images)
             if stream is None:
@@ -139,7 +139,7 @@ class GpuBackend:
         self, slot: _Slot, stream: Any, *, with_mask: bool, holding: object = None
     ) -> Callable[[], Outputs]:
         cu, lock, context = self._cu, self._lock, self._context
-        pairs = list(zip(slot.host_outputs, self._outputs, strict=True))
+        pairs = list(zip(slot.host_outputs, self.output_addresses, strict=True))
         for host, device in pairs if with_mask else pairs[1:]:
             checked(cu.cuMemcpyDtoHAsync(host.ctypes.data, device, host.nbytes, stream))
         checked(cu.cuEventRecord(slot.done, stream))
@@ -204,7 +204,8 @@ class GpuBackend:
         checked(self._cu.cuStreamSynchronize(self._stream))
         return address
 
-    def _new_pinned_array(self, tensor: Tensor) -> NDArray[Any]:
+    def new_pinned_array(self, tensor: Tensor) -> NDArray[Any]:
+        """Page-locked memory that lasts until `close`. The backend's context must be current."""
         address = int(self._own(self._cu.cuMemAllocHost(tensor.nbytes), self._cu.cuMemFreeHost))
         memory = (ctypes.c_ubyte * tensor.nbytes).from_address(address)
         return np.frombuffer(memoryview(memory), tensor.dtype).reshape(tensor.shape)
@@ -213,9 +214,9 @@ class GpuBackend:
         cu, contract = self._cu, self.contract
         flags = cu.CUevent_flags.CU_EVENT_DISABLE_TIMING
         return _Slot(
-            self._new_pinned_array(contract.input),
+            self.new_pinned_array(contract.input),
             self._new_device_buffer(contract.input),
-            [self._new_pinned_array(output) for output in contract.outputs],
+            [self.new_pinned_array(output) for output in contract.outputs],
             uploaded=self._own(cu.cuEventCreate(flags), cu.cuEventDestroy),
             done=self._own(cu.cuEventCreate(flags), cu.cuEventDestroy),
         )

@@ -6,7 +6,7 @@ from typing import Any
 from colonformer_trt.core.bundle import ENGINE, Bundle
 from colonformer_trt.core.errors import CtrtError, InputError
 from colonformer_trt.core.manifest import Contract
-from colonformer_trt.engine.cuda import checked, current_gpu
+from colonformer_trt.engine.cuda import checked, current_gpu, entered
 from colonformer_trt.engine.library import TITLES, Library, Unavailable, load_library
 from colonformer_trt.engine.targets import name_targets
 from colonformer_trt.runtime.gpu_backend import GpuBackend
@@ -43,25 +43,44 @@ class EngineBackend(GpuBackend):
         super().__init__(contract)
         self.description = f"{self._library} on {self.hardware}"
 
+    def time_layers(self, runs: int) -> list[tuple[str, float]]:
+        """Each layer's name and milliseconds in each run. A CUDA graph would hide them."""
+        readings: list[tuple[str, float]] = []
+        base: Any = self._library.api.IProfiler
+
+        class Profiler(base):
+            def report_layer_time(self, layer_name: str, ms: float) -> None:
+                readings.append((layer_name, ms))
+
+        self._execution.profiler = self._profiler = Profiler()  # it must outlive the runs
+        with self._lock, entered(self._context):
+            self._run()  # to warm up
+            readings.clear()
+            for _ in range(runs):
+                self._run()
+        return readings
+
+    def _run(self) -> None:
+        self._require(self._execution.execute_async_v3(int(self._stream)), "run")
+        checked(self._cu.cuStreamSynchronize(self._stream))
+
     def _capture(self) -> tuple[Any, int, list[int]]:
         cu, library = self._cu, self._library
         library.take_errors()
-        self._drop_on_close("_runtime", "_engine", "execution")
+        self._drop_on_close("_runtime", "_engine", "_execution")
         self._runtime = library.api.Runtime(library.logger)
         plan = self._plan.read_bytes()
         self._engine = self._require(self._runtime.deserialize_cuda_engine(plan), "load")
-        self.execution = self._require(self._engine.create_execution_context(), "start")
+        self._execution = self._require(self._engine.create_execution_context(), "start")
         addresses = []
         for tensor in (self.contract.input, *self.contract.outputs):
             addresses.append(self._new_device_buffer(tensor))
-            self._require(self.execution.set_tensor_address(tensor.name, addresses[-1]), "bind")
+            self._require(self._execution.set_tensor_address(tensor.name, addresses[-1]), "bind")
 
-        # The first launch sets things up in ways that cannot be captured.
-        self._require(self.execution.execute_async_v3(int(self._stream)), "run")
-        checked(cu.cuStreamSynchronize(self._stream))
+        self._run()  # the first launch sets things up in ways that cannot be captured
         mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         checked(cu.cuStreamBeginCapture(self._stream, mode))
-        launched = self.execution.execute_async_v3(int(self._stream))
+        launched = self._execution.execute_async_v3(int(self._stream))
         graph = self._own(cu.cuStreamEndCapture(self._stream), cu.cuGraphDestroy)
         self._require(launched, "capture")
         executable = self._own(cu.cuGraphInstantiate(graph, 0), cu.cuGraphExecDestroy)

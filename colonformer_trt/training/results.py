@@ -21,8 +21,8 @@ from colonformer_trt.evaluation.paper import (
 from colonformer_trt.evaluation.report import plot_curves
 from colonformer_trt.evaluation.results import ModelScores
 from colonformer_trt.evaluation.scores import SetScores
-from colonformer_trt.evaluation.tables import MISSING, TextTable
 from colonformer_trt.report.page import figure_uri, write_page
+from colonformer_trt.report.table import MISSING, TextTable
 from colonformer_trt.training.plan import Experiment, Setting
 from colonformer_trt.training.recipe import Recipe
 

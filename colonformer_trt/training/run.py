@@ -15,6 +15,7 @@ from colonformer_trt.core.errors import CheckFailed, InputError, name_some
 from colonformer_trt.core.frames import Size
 from colonformer_trt.core.options import read_toml
 from colonformer_trt.core.progress import note, progress
+from colonformer_trt.core.text import counted, storable
 from colonformer_trt.core.variants import WeightsInfo
 from colonformer_trt.data.datasets import DataSet, find_datasets
 from colonformer_trt.model.checkpoint import save_checkpoint
@@ -52,8 +53,8 @@ class Run:
             last = self.history[-1]
             facts.append(("Epoch", f"{last.epoch} of {recipe.epochs}, loss {last.loss:.4f}"))
             if last.validation_dice is not None:
-                count = len(settings.validation_images)
-                facts.append(("Validation", f"Dice {last.validation_dice:.4f} on {count} images"))
+                images = counted(len(settings.validation_images), "image")
+                facts.append(("Validation", f"Dice {last.validation_dice:.4f} on {images}"))
         return facts
 
 
@@ -148,25 +149,20 @@ def _describe(
     names = [f"{each.name}/{sample.name}" for each in sets for sample in each.samples]
     training, validation = split(len(names), recipe)
     origin = (
-        f"trained from {info.origin} for {recipe.epochs} epochs with seed {recipe.seed}, on "
-        f"{len(training)} images of {', '.join(each.name for each in sets)}"
+        f"{counted(recipe.epochs, 'epoch')} on {len(training)} images of "
+        f"{', '.join(each.name for each in sets)} with seed {recipe.seed}, from {info.origin}"
     )
     on_gpu = team.device.type == "cuda"
     return Settings(
         recipe=recipe,
-        weights=replace(info, origin=_storable(origin)),
+        weights=replace(info, origin=storable(origin)),
         processes=team.size,
         data_sha256=store.sha256,
         training_images=len(training),
-        validation_images=tuple(_storable(names[number]) for number in validation),
+        validation_images=tuple(storable(names[number]) for number in validation),
         hardware=torch.cuda.get_device_name(team.device) if on_gpu else cpu_name(),
         tools=versions("torch"),
     )
-
-
-def _storable(text: str) -> str:
-    """JSON cannot hold the bytes of a file name that is not Unicode."""
-    return text.encode(errors="replace").decode()
 
 
 def _lead(run: Run, history: list[Epoch], loop: Loop, folder: RunFolder) -> None:

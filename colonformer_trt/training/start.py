@@ -31,7 +31,7 @@ def starting_point(recipe: Recipe) -> tuple[ColonFormer, WeightsInfo]:
             licence += f"; starting weights: {start.info.licence}"
         elif start.info.trained:
             licence = start.info.licence
-        origin = f"{Path(str(recipe.weights)).name} ({start.info.origin})"
+        origin = f"{Path(str(recipe.weights)).name}; before that: {start.info.origin}"
         info = replace(start.info, origin=origin, licence=licence, trained=True)
         network = start.network
     else:

@@ -132,7 +132,7 @@ def test_a_model_that_is_not_ready_in_time_is_left_out(small_bundle, tmp_path):
         (("XXS", "--frame", "99999x99999"), "megapixels"),
         (("XXS", "--json", "notes.txt"), "must end with .json"),
         (("XXS", "--data", "nowhere"), "does not exist"),
-        (("--suite", ROOT / "pyproject.toml"), "unknown field"),
+        (("--suite", ROOT / "pyproject.toml"), "Unknown key build-system. Choose from models"),
         (("--suite", ROOT / "benchmarks" / "gpu.toml", "--cpu"), "for a CUDA device"),
     ],
 )

@@ -23,6 +23,7 @@ from colonformer_trt.graph.int8 import activation_names
 from colonformer_trt.graph.macs import node_macs
 from colonformer_trt.model.checkpoint import load_checkpoint
 from tests.support import SHARED_DATA, builds_engines, needs_shared, needs_tensorrt
+from tests.video.doubles import save_video
 
 SIZE = Size(160, 160)
 LIMITS = default_limits("int8")
@@ -90,8 +91,8 @@ def test_the_file_follows_the_rules(int8, tmp_path):
 
 
 def test_masks_are_judged_on_frames_kept_from_calibration(int8, scenes):
-    split = quantize._Split(Samples(scenes, None))
-    parts = [{each.tobytes() for each in part} for part in (split.calibration(), split.held_out())]
+    split = (quantize._Part(Samples(scenes, None), held_out=held) for held in (False, True))
+    parts = [{each.tobytes() for each in part} for part in split]
     assert len(parts[0] | parts[1]) == 15 and not parts[0] & parts[1]
     assert (int8.int8.calibration_frames, int8.int8.held_out_frames) == (12, 3)
     assert (int8.checks[-1].frames, int8.checks[-1].simulated) == (3, True)
@@ -137,6 +138,7 @@ def test_frames_without_a_polyp_prove_nothing_and_are_refused(graphs, tmp_path):
     [
         ("--int8", "Give --calib"),
         ("--int8 --calib empty", "empty"),
+        ("--int8 --calib one", "only one frame"),
         ("--int8 --calib absent", "absent"),
         ("--int8 --calib empty --calib-method best", "minmax, percentile, entropy"),
         ("--crop auto --frame 640x480", "--calib"),
@@ -145,6 +147,7 @@ def test_frames_without_a_polyp_prove_nothing_and_are_refused(graphs, tmp_path):
 def test_missing_frames_are_named(ctrt, arguments, cause, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "empty").mkdir()
+    write_scenes(tmp_path / "one", 1)
     code, _, err = ctrt("export", "--variant", "XXS", *arguments.split())
     assert (code, cause in err) == (2, True)
 
@@ -159,6 +162,13 @@ def test_samples_come_from_videos_too_and_captures_lose_their_border(tmp_path):
     pictures = list(Samples(tmp_path, frame).spread(4))
     assert {picture.shape for picture in pictures} == {(48, 40, 3)}
     assert [picture.mean() for picture in pictures] == pytest.approx([50, 150, 50, 150], abs=3)
+
+
+def test_a_few_samples_are_spread_over_many_videos(tmp_path):
+    for number in range(9):
+        save_video(tmp_path / f"{number}.avi", [np.full((48, 64, 3), 20 * number, np.uint8)] * 2)
+    pictures = Samples(tmp_path, None).spread(3)
+    assert [round(picture.mean() / 20) for picture in pictures] == [1, 4, 7]
 
 
 @pytest.mark.slow

@@ -22,6 +22,7 @@ from colonformer_trt.evaluation.gate.frames import GateData
 from colonformer_trt.evaluation.gate.limits import GateLimits
 from colonformer_trt.evaluation.gate.verify import verify
 from colonformer_trt.export.gate import diagnose
+from colonformer_trt.runtime import loader
 from colonformer_trt.runtime.onnx_backend import OnnxBackend
 from tests.bundles import reseal
 from tests.gate import toy
@@ -176,7 +177,7 @@ def test_only_an_engine_that_ran_is_credited(lossy, reference, data, monkeypatch
 
     (lossy / ENGINE).write_bytes(b"plan")
     reseal(lossy, engine=EngineInfo("tensorrt", "11.0", (86,), None))
-    monkeypatch.setattr(models, "current_gpu", lambda: True)
+    monkeypatch.setattr(loader, "current_gpu", lambda: True)
     monkeypatch.setattr(models, "TensorRTBackend", Engine)
     verify(lossy, reference, data, backend="onnxruntime")
     simulated, engine = verify(lossy, reference, data).bundle.manifest.checks

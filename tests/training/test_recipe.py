@@ -50,7 +50,10 @@ def test_the_demonstration_model_fits_its_limit(polyp_folder, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("epocs = 3", "unknown field `epocs`"),
+        ("epocs = 3", "Unknown key epocs. Did you mean epochs"),
+        ("[augmentation]\nFlip = true", "Unknown key augmentation.Flip. Did you mean flip"),
+        ("early = [{until = 0.5, size = 1}]", "Unknown key early.size. Choose from until, scale"),
+        ("[model]\nvariant = 'M'", "model.variant 'M'. Choose from XXS, XS, S, L, XL, XXL"),
         ("batch = 1", "batch"),
         ("size = 350", "multiple of 32"),
         ("learning_rate = nan", "learning_rate"),
@@ -65,6 +68,12 @@ def test_a_bad_recipe_names_the_key(tmp_path, text, message):
     (tmp_path / "recipe.toml").write_text(text)
     with pytest.raises(InputError, match=message):
         read_toml(tmp_path / "recipe.toml", Recipe)
+
+
+def test_choices_are_read_in_any_letter_case(tmp_path):
+    (tmp_path / "recipe.toml").write_text("start = 'Scratch'\n[model]\nvariant = 'xs'")
+    recipe = read_toml(tmp_path / "recipe.toml", Recipe)
+    assert (recipe.start, recipe.model.variant) == ("scratch", "XS")
 
 
 def test_the_docs_list_every_key():

@@ -23,7 +23,6 @@ from colonformer_trt.core.manifest import INPUT_NAME, Precision
 from colonformer_trt.core.progress import progress
 from colonformer_trt.data.pixels import fill_batch
 from colonformer_trt.engine.builder import build_engine
-from colonformer_trt.engine.cuda import current_gpu
 from colonformer_trt.engine.targets import Target
 from colonformer_trt.evaluation.gate.results import Diagnosis, Divergence, Verification
 from colonformer_trt.graph.editing import new_cast, serialize
@@ -45,10 +44,8 @@ def first_divergences(result: Verification, reference: ir.Model) -> Diagnosis:
     frames = fill_batch([frame.graph_input for frame in result.worst[:batch]], batch)
     target, ran = None, result.ran
     if result.check.engine_sha256:
-        library, gpu = library_for(bundle), current_gpu()
-        assert gpu is not None
-        target = Target(library, (gpu.capability,), gpu)
-        ran = f"a second {library} engine, built to show them,"
+        target = Target.at_hand(library_for(bundle))
+        ran = f"a second {target.library} engine, built to show them,"
     layers, tolerance = _layer_outputs(reference, model), TOLERANCES[manifest.precision]
     compare = SnrCompareFunc(snr_threshold=-20 * math.log10(tolerance))
     compared = 0

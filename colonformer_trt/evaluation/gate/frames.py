@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.files import sha256
-from colonformer_trt.data.datasets import find_datasets, find_images, pair_folders
-from colonformer_trt.data.images import is_image, list_visible, read_image
-from colonformer_trt.data.layouts import find_layouts
+from colonformer_trt.core.text import storable
+from colonformer_trt.data.datasets import find_datasets, has_masks
+from colonformer_trt.data.footage import find_footage
+from colonformer_trt.data.images import read_image
 from colonformer_trt.data.masks import read_mask
 from colonformer_trt.data.prefetch import read_ahead
-from colonformer_trt.data.video import VideoFile, clock_text, is_video
+from colonformer_trt.data.video import clock_text
 
 
 class Picture(NamedTuple):
@@ -43,9 +44,15 @@ class GateData:
             raise InputError(f"--every must be at least 1, not {every}.")
         self.path, self._every = Path(path), every
         self._root = self.path.parent if self.path.is_file() else self.path
-        self._videos = [VideoFile(file) for file in _find_videos(self.path)]
-        only_videos = self._videos and (self.path.is_file() or not find_layouts(self.path))
-        self._stills = [] if only_videos else _find_stills(self.path, every)
+        images, self._videos = find_footage(self.path)
+        if images and self.path.is_dir() and has_masks(self.path):
+            self._stills = [
+                _Still(sample.image, sample.mask, storable(dataset.name))
+                for dataset in find_datasets(self.path)
+                for sample in dataset.samples[::every]
+            ]
+        else:
+            self._stills = [_Still(image) for image in images[::every]]
 
     def __iter__(self) -> Iterator[Picture]:
         yield from read_ahead(self._read, self._stills)
@@ -63,7 +70,7 @@ class GateData:
     @property
     def description(self) -> str:
         part = f" (1 frame in {self._every})" if self._every > 1 else ""
-        return self.path.resolve().name.encode(errors="replace").decode() + part
+        return storable(self.path.resolve().name) + part
 
     @property
     def problems(self) -> list[str]:
@@ -80,27 +87,6 @@ class GateData:
         return hashlib.sha256("".join(f"{line}\n" for line in sorted(lines)).encode()).hexdigest()
 
     def _read(self, still: _Still) -> Picture:
-        name = still.image.relative_to(self._root).as_posix().encode(errors="replace").decode()
+        name = storable(still.image.relative_to(self._root).as_posix())
         truth = read_mask(still.mask) if still.mask else None
         return Picture(name, read_image(still.image), still.set_name, truth)
-
-
-def _find_videos(path: Path) -> list[Path]:
-    return list(filter(is_video, list_visible(path) if path.is_dir() else [path]))
-
-
-def _find_stills(path: Path, every: int) -> list[_Still]:
-    if path.is_file() and is_image(path):
-        return [_Still(path)]
-    if path.is_file():
-        raise InputError(f"{path} is no image or video. Give one, or a folder of them.")
-    if all(
-        not (found.pairing.pairs or found.pairing.lone_partners or found.pairing.rivals)
-        for found in pair_folders(path)
-    ):
-        return [_Still(image) for image in find_images(path)[::every]]
-    return [
-        _Still(sample.image, sample.mask, dataset.name.encode(errors="replace").decode())
-        for dataset in find_datasets(path)
-        for sample in dataset.samples[::every]
-    ]

@@ -1,11 +1,12 @@
 """The gate's result in words and tables, for the terminal and the HTML report alike."""
 
 from colonformer_trt.core.bundle import ENGINE, GRAPH
+from colonformer_trt.core.text import counted
 from colonformer_trt.evaluation.gate.agreement import FrameAgreement
 from colonformer_trt.evaluation.gate.dice import SMALL_POLYP
 from colonformer_trt.evaluation.gate.limits import AT_LEAST
 from colonformer_trt.evaluation.gate.results import Diagnosis, Verification
-from colonformer_trt.evaluation.tables import MISSING, TextTable
+from colonformer_trt.report.table import MISSING, TextTable
 
 # Each measure's label and number format, the gravest first.
 _MEASURES = {
@@ -32,7 +33,7 @@ def headline(result: Verification) -> str:
         subject = f"a CPU simulation of the {precision} graph"
     else:
         subject = f"the {precision} graph on the CPU"
-    frames = f"{check.frames} frame{'s' * (check.frames != 1)}"
+    frames = counted(check.frames, "frame")
     opening = f"{result.verdict.upper()}: {subject}"
     if result.verdict == "failed":
         return f"{opening} disagrees with the reference. {_reasons(result)}"
