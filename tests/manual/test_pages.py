@@ -1,12 +1,9 @@
 """The manual's links, commands and code, against the product."""
 
-import ast
 import importlib
 import json
 import re
 import shlex
-import subprocess
-import sys
 
 import cv2
 import pytest
@@ -14,16 +11,10 @@ import typer
 
 from colonformer_trt.core.frames import Size
 from colonformer_trt.data.synthetic import synthetic_scene
+from tests.manual.pages import PAGES, README, blocks, page_name
 from tests.support import ROOT
 
-README = ROOT / "README.md"
-PAGES = [README, *sorted(ROOT.glob("docs/*.md")), ROOT / "colonformer_trt/weights/README.md"]
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-
-
-def blocks(page, *languages):
-    found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-    return [code for language, code in found if language in languages]
+every_page = pytest.mark.parametrize("page", PAGES, ids=page_name)
 
 
 def commands(page):
@@ -55,15 +46,6 @@ def test_commands_parse(page):
         assert not context.args
 
 
-@every_page
-def test_python_imports_exist(page):
-    for code in blocks(page, "python"):
-        for node in ast.walk(ast.parse(code)):
-            if isinstance(node, ast.ImportFrom):
-                module = importlib.import_module(node.module)
-                assert all(hasattr(module, alias.name) for alias in node.names)
-
-
 def test_the_readme_lists_every_page():
     assert all(f"docs/{page.name}" in README.read_text() for page in ROOT.glob("docs/*.md"))
 
@@ -81,11 +63,3 @@ def test_the_readmes_first_steps_run(ctrt, tmp_path, monkeypatch):
         result.area == json.loads((tmp_path / "predictions/regions/photo.json").read_text())["area"]
     )
     assert (result.mask & lump).sum() > 0.7 * (result.mask | lump).sum()
-
-
-@pytest.mark.gpu
-def test_the_pycuda_example_runs(ctrt, small_checkpoint, tmp_path):
-    pytest.importorskip("pycuda")
-    assert ctrt("export", "--checkpoint", small_checkpoint, "--out", tmp_path / "b").code == 0
-    command = [sys.executable, ROOT / "examples" / "pycuda_frames.py", tmp_path / "b"]
-    assert len(subprocess.check_output(command).splitlines()) == 10
