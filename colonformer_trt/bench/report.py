@@ -15,13 +15,15 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MARKERS = "osD^vP"
+_DICE_MARGIN = 0.005  # so that rounding does not fill the plot
 
 
 def write_report(results: Benchmark, path: Path | str) -> None:
     """One HTML file with the tables, the plots and any profiles."""
     rows = results.rows
-    plots = {"Throughput against size": _throughput(rows)} if rows else {}
-    if scored := [row for row in rows if any(dice is not None for dice in row.dice.values())]:
+    plots = {"Throughput against size": _throughput(rows)} if len(rows) > 1 else {}
+    scored = [row for row in rows if any(dice is not None for dice in row.dice.values())]
+    if len(scored) > 1:
         plots = {"Dice against latency": _dice(scored), **plots}
     page.write_page(
         Path(path),
@@ -44,6 +46,8 @@ def _dice(rows: Sequence[Row]) -> "Figure":
     figure, (axes,) = page.new_figure(height=_height(rows))
     _scatter(axes, rows, lambda row: row.frame_to_mask.p50, dice)
     axes.set(xlabel="Frame to mask, p50 (ms)", ylabel="Dice (mean of the sets)")
+    low, high = axes.get_ylim()
+    axes.set(xlim=(0, 1.08 * axes.get_xlim()[1]), ylim=(low - _DICE_MARGIN, high + _DICE_MARGIN))
     return _with_legend(figure, axes)
 
 
@@ -51,8 +55,10 @@ def _throughput(rows: Sequence[Row]) -> "Figure":
     figure, (by_parameters, by_macs) = page.new_figure(columns=2, height=_height(rows))
     _scatter(by_parameters, rows, lambda row: row.parameters / 1e6, _rate)
     _scatter(by_macs, rows, lambda row: row.plain_macs / 1e9, _rate)
-    by_parameters.set(xlabel="Parameters (millions)", ylabel="Frames a second", yscale="log")
-    by_macs.set(xlabel="GMACs as trained", yscale="log")
+    by_parameters.set(xlabel="Parameters (millions)", ylabel="Frames a second")
+    by_macs.set(xlabel="GMACs as trained")
+    for axes in (by_parameters, by_macs):
+        axes.set(xlim=(0, 1.08 * axes.get_xlim()[1]), ylim=(0, 1.08 * axes.get_ylim()[1]))
     return _with_legend(figure, by_macs)
 
 

@@ -1,15 +1,18 @@
 """What the commands share: error handling, exit codes and tables."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import typer
 
-from colonformer_trt.core.errors import CtrtError
+from colonformer_trt.core.errors import CtrtError, InputError
 
 if TYPE_CHECKING:
     from colonformer_trt.report.table import TextTable
+
+_INPUTS = "data", "calib", "labels", "model", "reference"
 
 
 def run(command: Callable[..., None], arguments: Sequence[str] | None = None) -> None:
@@ -17,6 +20,7 @@ def run(command: Callable[..., None], arguments: Sequence[str] | None = None) ->
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.command(context_settings={"help_option_names": ["-h", "--help"]})(command)
     try:
+        _refuse_repeats(app, sys.argv[1:] if arguments is None else arguments)
         app(arguments)
     except CtrtError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -25,6 +29,14 @@ def run(command: Callable[..., None], arguments: Sequence[str] | None = None) ->
         where = f"{error.filename}: " if error.filename else ""
         print(f"error: {where}{error.strerror or error}", file=sys.stderr)
         sys.exit(2)
+
+
+def _refuse_repeats(app: typer.Typer, arguments: Sequence[str]) -> None:
+    """The parser keeps an option's last value, which for these would drop the others unseen."""
+    given = Counter(argument.partition("=")[0] for argument in arguments)
+    for option in typer.main.get_command(app).params:
+        if option.name in _INPUTS and not option.multiple and given[option.opts[0]] > 1:
+            raise InputError(f"Give {option.opts[0]} only once.")
 
 
 def print_tables(tables: Iterable["TextTable"]) -> None:

@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 
 def command(
     data: Annotated[
-        Path | None,
+        list[Path] | None,
         Option(
             metavar="DIR",
-            help="A labelled set, or a folder of several sets. "
+            help="A labelled set, or a folder of several sets. It may be repeated. "
             "With --labels: a video, or a folder of them.",
         ),
     ] = None,
@@ -48,6 +48,10 @@ def command(
         Path | None,
         Option(metavar="FILE", help="Write an HTML report: curves, cases, the paper's figures."),
     ] = None,
+    save_maps: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Write one model's probability maps into this new folder."),
+    ] = None,
     labels: Annotated[
         Path | None,
         Option(
@@ -62,29 +66,36 @@ def command(
     from colonformer_trt.evaluation.evaluate import evaluate
     from colonformer_trt.evaluation.report import write_report
     from colonformer_trt.evaluation.results import Evaluation
-    from colonformer_trt.evaluation.tables import score_tables
+    from colonformer_trt.evaluation.tables import paper_comparison, score_tables
     from colonformer_trt.report.outputs import check_output
 
     for path, suffix in ((json, ".json"), (csv, ".csv"), (report, ".html")):
         check_output(path, [suffix])
     scores: Evaluation | EventScores
     if labels:
-        if report or protocol != "native":
-            raise InputError("--report and --protocol are for images, and --labels is for videos.")
+        if report or save_maps or protocol != "native":
+            raise InputError("--report, --save-maps and --protocol are for images, not videos.")
         if csv and labels.resolve() in (csv.resolve(), csv.resolve().parent):
             raise InputError(f"{csv} would land on or among the labels. Choose another --csv.")
-        scores = _score_videos(labels, models or [], data, predictions or [], backend, alarm)
+        scores = _score_videos(labels, models or [], data or [], predictions or [], backend, alarm)
         tables = scores.tables()
     elif alarm or not data:
         raise InputError("Give --data DIR to score images, or --labels CSV to score alarms.")
     else:
         scores = evaluate(
-            models or (), data, predictions=predictions or (), protocol=protocol, backend=backend
+            models or (),
+            data,
+            predictions=predictions or (),
+            protocol=protocol,
+            backend=backend,
+            save_maps=save_maps,
         )
         for model in scores.models:
             print_facts([("Model", f"{model.name}: {model.description}")])
         print_facts([("Protocol", scores.protocol)])
         tables = score_tables(scores)
+        if scores.protocol != "native" and (paper := paper_comparison(scores)):
+            tables.append(paper)
     print_tables(tables)
     if json:
         scores.write_json(json)
@@ -92,14 +103,14 @@ def command(
         scores.write_csv(csv)
     if report and isinstance(scores, Evaluation):
         write_report(scores, report)
-    for path in filter(None, (json, csv, report)):
+    for path in filter(None, (json, csv, report, save_maps)):
         note(f"Wrote {path}")
 
 
 def _score_videos(
     labels: Path,
     models: list[str],
-    data: Path | None,
+    data: list[Path],
     predictions: list[Path],
     backend: str,
     alarm: str | None,
@@ -108,8 +119,8 @@ def _score_videos(
     from colonformer_trt.runtime.video.alarm import AlarmSettings
 
     settings = AlarmSettings.parse(alarm) if alarm else None
-    if len(models) == 1 and data and not predictions:
-        return evaluate_videos(models[0], data, labels, alarm=settings, backend=backend)
+    if len(models) == len(data) == 1 and not predictions:
+        return evaluate_videos(models[0], data[0], labels, alarm=settings, backend=backend)
     if len(predictions) == 1 and not models and not data:
         return evaluate_events(predictions[0], labels, alarm=settings)
     raise InputError(

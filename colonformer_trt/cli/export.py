@@ -49,7 +49,7 @@ def command(
     ] = None,
     crop: Annotated[
         str | None,
-        Option(metavar="X,Y,W,H", help="The endoscope's picture, or auto: found in --calib."),
+        Option(metavar="X,Y,W,H", help="The endoscope's picture; none; or auto, from --calib."),
     ] = None,
     threshold: Annotated[
         float | None, Option(help="A polyp's least probability. [default: 0.5]")

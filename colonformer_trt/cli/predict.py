@@ -33,7 +33,7 @@ def command(
         list[str],
         Argument(
             metavar="SOURCE...",
-            help="Images, videos and folders of them; or one camera: 0, /dev/video0, rtsp://...",
+            help="Images, videos, folders and data sets; or one camera: 0, /dev/video0, rtsp://...",
         ),
     ],
     model: Annotated[
@@ -137,6 +137,8 @@ def _print_video(video: "VideoSummary", out: Path) -> None:
 
     print()
     print_facts([*video.facts(), ("Results", out / "events" / video.name / EVENTS_PAGE)])
+    if video.overlay:
+        print_facts([("Overlay", out / video.overlay)])
     rows = [
         [number, clock_text(event.start_ms), clock_text(event.end_ms), f"{event.score:.3f}"]
         for number, event in enumerate(video.events[:MOST_ROWS], start=1)

@@ -67,7 +67,12 @@ def command(
     if not result.passed:
         hints = ["--report FILE shows the worst frames."] * (not report)
         hints += ["--diagnose names the first layers that diverge."] * (not diagnose)
-        raise CheckFailed(" ".join([f"{bundle} failed the gate. Do not deploy it.", *hints]))
+        verdict = f"{bundle} failed the gate. Do not deploy it."
+        if not result.check.bars_use:
+            verdict = f"{bundle} differs from another model. Use its own checkpoint to judge it."
+        raise CheckFailed(" ".join([verdict, *hints]))
+    if not no_record:
+        result.bundle.refuse_if_barred()
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from colonformer_trt.core.errors import InputError, name_some
+from colonformer_trt.core.errors import CheckFailed, InputError, name_some
 from colonformer_trt.core.files import atomic_file, check_writable, pretty_json, sha256
 from colonformer_trt.core.manifest import FORMAT_VERSION, Check, Manifest
 
@@ -63,6 +63,15 @@ class Bundle:
 
         others = (old for old in self.manifest.checks if subject(old) != subject(check))
         return self.write(self.path, replace(self.manifest, checks=(*others, check)))
+
+    def refuse_if_barred(self) -> None:
+        for check in self.manifest.checks:
+            if check.bars_use:
+                raise CheckFailed(
+                    f"{self.path} failed the parity gate on {check.data}, so its masks cannot be "
+                    "trusted. Export it again, or pass ctrt-verify with the same --data, --every "
+                    "and --reference."
+                )
 
     @property
     def build_command(self) -> str:

@@ -1,9 +1,11 @@
 """Hashing, and writes that appear whole or not at all."""
 
+import glob
 import hashlib
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +13,8 @@ from pathlib import Path
 import msgspec
 
 from colonformer_trt.core.errors import InputError
+
+_ABANDONED_SECONDS = 24 * 3600  # a half-written folder this old was left by a kill
 
 
 def sha256(path: Path) -> str:
@@ -68,6 +72,9 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     """Yield an empty folder, which replaces `path` and all it holds if the block succeeds."""
     path = path.resolve()
     partial, previous = _hidden_sibling(path, "partial"), _hidden_sibling(path, "previous")
+    for other in path.parent.glob(f".{glob.escape(path.name)}.????????.partial"):
+        if other.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+            shutil.rmtree(other, ignore_errors=True)
     partial.mkdir()
     try:
         yield partial

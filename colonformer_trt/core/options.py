@@ -67,7 +67,8 @@ def read_toml(path: Path | str, schema: type[T]) -> T:
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except msgspec.DecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        cure = " Write paths with /, or in 'single quotes'." * ("\\" in text)
+        raise InputError(f"{path} is not valid TOML: {error}.{cure}") from None
     if not text.strip():  # a failed copy would otherwise mean "every default"
         raise InputError(f"{path} is empty. Copy it again.")
     return convert(values, schema, path)

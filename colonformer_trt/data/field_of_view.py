@@ -4,14 +4,15 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError
-from colonformer_trt.core.frames import Box, Size
+from colonformer_trt.core.frames import Box, FrameFormat, Size
 from colonformer_trt.data.footage import find_footage
 from colonformer_trt.data.images import read_image
 from colonformer_trt.data.sampling import evenly
@@ -22,6 +23,9 @@ _BRIGHTEST_BLACK = 20  # video black is 16 when its range is mislabelled
 _ABOVE_BLACK = 10
 _LIT_SHARE = 0.25  # of the samples: more than a title card or a flash, less than a dark lumen
 _LEAST_SHARE = 0.15  # of the frame: anything smaller is a highlight in a dark picture
+_LEAST_MOVED_SHARE = 0.01  # of the frame
+_LEAST_SEEN = 0.9  # of the picture, inside a crop
+_LEAST_FILLED = 0.75  # of a crop, by the picture
 
 
 class FieldOfView(NamedTuple):
@@ -38,6 +42,27 @@ def find_crop(source: Path | str, frame: Size) -> Box:
             "Give frames as the device delivers them."
         )
     return box
+
+
+def crop_doubt(source: Path | str, frame: FrameFormat) -> str | None:
+    """What is amiss with a bundle's crop, if `source` holds frames of the bundle's size."""
+    try:
+        size, found = find_field_of_view(source)
+    except InputError:  # mixed sizes are not one device's, and a bad file is reported when read
+        return None
+    if size != frame.size:
+        return None
+    crop = frame.view
+    width = min(found.x + found.width, crop.x + crop.width) - max(found.x, crop.x)
+    height = min(found.y + found.height, crop.y + crop.height) - max(found.y, crop.y)
+    shared = max(width, 0) * max(height, 0)
+    if shared < _LEAST_SEEN * found.width * found.height:
+        fault = "leaves out part of"
+    elif shared < _LEAST_FILLED * crop.width * crop.height:
+        fault = "takes in a wide border round"
+    else:
+        return None
+    return f"The crop {crop} {fault} the picture in {source}. Export with --crop {found}."
 
 
 def find_field_of_view(source: Path | str) -> FieldOfView:
@@ -66,40 +91,55 @@ def _stills(images: Sequence[Path]) -> Iterator[NDArray[np.uint8]]:
 
 def field_of_view_of(frames: Iterable[NDArray[np.uint8]]) -> FieldOfView:
     """From RGB or BGR frames of one size. In doubt it gives more: a crop can hide a polyp."""
-    often_lit, change = _survey(frames)
-    height, width = often_lit.shape
+    times_lit, change, lit_change = _survey(frames)
+    height, width = times_lit.shape
     whole = FieldOfView(size := Size(width, height), size.whole)
-    # Opening wipes out text and rules, which could join the picture to a panel beside it.
-    brush = np.ones((min(width, height) // 100 * 2 + 3,) * 2, np.uint8)
-    solid = cv2.morphologyEx(often_lit, cv2.MORPH_OPEN, brush)
-    count, labels, stats, _ = cv2.connectedComponentsWithStats(solid, connectivity=4)
+    # Measured against the best-lit pixel, so that black frames do not count.
+    often_lit = times_lit > _LIT_SHARE * times_lit.max()
+    count, labels, stats = _solid_regions(often_lit)
     if count == 1:
         return whole
     # The picture is large and it moves. A panel of patient data may be large, but is still.
     weights = np.bincount(labels.ravel(), change.ravel() + np.float32(1))
     box = Box(*stats[1 + weights[1:].argmax(), :4].tolist())
-    large_enough = box.width * box.height >= _LEAST_SHARE * width * height
-    return whole._replace(box=box) if large_enough else whole
+    if box.width * box.height < _LEAST_SHARE * width * height:
+        return whole
+    # The picture may lie elsewhere for a while. Unlike a title card, it moves there too.
+    _, labels, stats = _solid_regions((times_lit > 1) & ~often_lit)
+    areas = stats[:, cv2.CC_STAT_AREA]
+    moves = np.bincount(labels.ravel(), lit_change.ravel()) > _ABOVE_BLACK * areas
+    others = stats[1:, :4][(moves & (areas > _LEAST_MOVED_SHARE * width * height))[1:]]
+    boxes = np.vstack([astuple(box), others])
+    start, end = boxes[:, :2].min(axis=0), (boxes[:, :2] + boxes[:, 2:]).max(axis=0)
+    return whole._replace(box=Box(*start.tolist(), *(end - start).tolist()))
 
 
-def _survey(frames: Iterable[NDArray[np.uint8]]) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    """Which pixels are often brighter than black, and how far each one's brightness ranges."""
+def _solid_regions(lit: NDArray[np.bool_]) -> tuple[int, NDArray[Any], NDArray[Any]]:
+    """Opening wipes out text and rules, which could join the picture to a panel beside it."""
+    brush = np.ones((min(lit.shape) // 100 * 2 + 3,) * 2, np.uint8)
+    solid = cv2.morphologyEx(lit.view(np.uint8), cv2.MORPH_OPEN, brush)
+    return cv2.connectedComponentsWithStats(solid, connectivity=4)[:3]
+
+
+def _survey(frames: Iterable[NDArray[np.uint8]]) -> tuple[NDArray[Any], ...]:
+    """How often each pixel is lit, and how far its brightness ranges: in all, and while lit."""
     levels = (np.maximum(np.maximum(f[..., 0], f[..., 1]), f[..., 2]) for f in frames)
     first = next(levels, None)
     if first is None:
         raise InputError("There are no frames to find the field of view in.")
-    lit, low, high = _lit(first).astype(np.int32), first, first
-    for level in levels:
+    times_lit, low, high = np.zeros(first.shape, np.int32), first, first
+    low_lit = np.full_like(first, 255)
+    for level in chain([first], levels):
         if level.shape != first.shape:
             sizes = " and ".join(str(Size.of(each)) for each in (first, level))
             raise InputError(
                 f"The frames differ in size ({sizes}), so they have no one field of view. "
                 "Give frames from one device."
             )
-        lit += _lit(level)
+        times_lit += (lit := _lit(level))
         low, high = np.minimum(low, level), np.maximum(high, level)
-    # Measured against the best-lit pixel, so that black frames do not count.
-    return (lit > _LIT_SHARE * lit.max()).view(np.uint8), high - low
+        np.minimum(low_lit, level, out=low_lit, where=lit)
+    return times_lit, high - low, cv2.subtract(high, low_lit)
 
 
 def _lit(level: NDArray[np.uint8]) -> NDArray[np.bool_]:

@@ -32,6 +32,7 @@ class Header(NamedTuple):
     lossy: bool
     transparent: bool
     colour_tagged_grey: bool = False  # CVC-ClinicDB's TIFFs
+    floating: bool = False
 
 
 def read_header(path: Path) -> Header:
@@ -99,6 +100,7 @@ def _tiff_header(file: BinaryIO) -> Header:
             transparent=any(page.extrasamples),
             colour_tagged_grey=page.samplesperpixel == 3
             and page.photometric == tifffile.PHOTOMETRIC.MINISBLACK,
+            floating=page.sampleformat == tifffile.SAMPLEFORMAT.IEEEFP,
         )
 
 

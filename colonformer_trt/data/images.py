@@ -40,7 +40,10 @@ def list_visible(folder: Path) -> list[Path]:
 def read_image(path: Path) -> NDArray[np.uint8]:
     """The picture that a viewer shows, as contiguous H×W×3 RGB."""
     path = Path(path)
-    pixels = decode(path, read_header(path), cv2.IMREAD_COLOR)
+    header = read_header(path)
+    if header.floating:
+        raise InputError(f"{path} holds floating-point values. Save it with 8 or 16 bits.")
+    pixels = decode(path, header, cv2.IMREAD_COLOR)
     if pixels.dtype == np.uint16:
         pixels = (pixels >> 8).astype(np.uint8)
     if pixels.dtype != np.uint8:

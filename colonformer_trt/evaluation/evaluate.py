@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from colonformer_trt.core.bundle import MANIFEST
 from colonformer_trt.core.errors import InputError, name_some
 from colonformer_trt.core.options import choose
 from colonformer_trt.core.progress import track
+from colonformer_trt.core.variants import RUN_CHECKPOINT
 from colonformer_trt.data.datasets import DataSet, find_datasets
 from colonformer_trt.data.images import read_image
+from colonformer_trt.data.layouts import find_layouts
 from colonformer_trt.data.masks import HALF, read_mask_levels
 from colonformer_trt.data.prefetch import read_ahead
 from colonformer_trt.evaluation.cases import Cases
-from colonformer_trt.evaluation.maps import MapFolder
+from colonformer_trt.evaluation.maps import MapFolder, MapSaver
 from colonformer_trt.evaluation.protocols import Prediction, Protocol, score, to_colonformer_size
 from colonformer_trt.evaluation.results import Evaluation, ModelScores
 from colonformer_trt.evaluation.scores import SetScores
@@ -26,21 +29,24 @@ from colonformer_trt.runtime.result import sigmoid
 if TYPE_CHECKING:
     from colonformer_trt.runtime.segmenter import Segmenter
 
+Data = Path | str | DataSet
 Sources = Path | str | Sequence[Path | str]
 
 
 def evaluate(
     models: Sources = (),
-    data: Path | str | DataSet | Sequence[DataSet] = (),
+    data: Data | Sequence[Data] = (),
     *,
     predictions: Sources = (),
     protocol: str = "native",
     backend: str = "auto",
+    save_maps: Path | str | None = None,
 ) -> Evaluation:
     """Score each model, and each folder of maps in `predictions`, on `data`.
 
-    A model is a bundle, a checkpoint or "XXS". `data` is a folder of one or several sets, or the
-    sets themselves. Names and sizes are checked, and every model is loaded, before any is run.
+    A model is a bundle, a checkpoint or "XXS". `data` is a folder of one or several sets, a set,
+    or a list of either. Names and sizes are checked, and every model is loaded, before any is run.
+    `save_maps` is a new folder for the one model's probability maps.
 
         scores = evaluate("runs/L/model.safetensors", "TestDataset").sets["Kvasir"]
         scores.means["dice"], scores.intervals["dice"], scores.curves.recall
@@ -49,17 +55,22 @@ def evaluate(
     model_paths, map_paths = _listed(models), _listed(predictions)
     if not model_paths and not map_paths:
         raise InputError("Give a model, or --predictions with a folder of maps.")
+    if save_maps and len(model_paths) != 1:
+        raise InputError("--save-maps takes the maps of one model. Give exactly one.")
+    saver = MapSaver(Path(save_maps)) if save_maps else None
     datasets = _datasets(data)
     folders = [MapFolder(Path(path), datasets, chosen) for path in map_paths]
     names = _short_names(model_paths + map_paths)
     with ExitStack() as stack:
         segmenters = [stack.enter_context(_open(path, backend)) for path in model_paths]
         entries = list(map(_model_entry, names, model_paths, segmenters))
-        for name, path in zip(names[len(entries) :], map_paths, strict=True):
-            entries.append(ModelScores(name, path, f"prediction maps in {path}"))
+        for name, path, folder in zip(names[len(entries) :], map_paths, folders, strict=True):
+            entries.append(ModelScores(name, path, folder.description))
         cases = {}
         for dataset in datasets:
             streams = [_predict(segment, dataset, chosen) for segment in segmenters]
+            if saver:
+                streams[0] = saver.saving(dataset, streams[0])
             streams += [folder.predictions(dataset) for folder in folders]
             scores = [entry.sets.setdefault(dataset.name, SetScores(dataset)) for entry in entries]
             cases[dataset.name] = _score_set(dataset, streams, scores, chosen)
@@ -109,6 +120,8 @@ def _predict(segment: "Segmenter", dataset: DataSet, protocol: Protocol) -> Iter
 def _open(model: str, backend: str) -> "Segmenter":
     from colonformer_trt.runtime.segmenter import Segmenter  # maps alone need no runtime
 
+    if Path(model).is_dir() and not (Path(model) / MANIFEST).exists() and find_layouts(Path(model)):
+        raise InputError(f"{model} is no model. Put --data or --predictions before each folder.")
     return Segmenter(model, backend=backend)
 
 
@@ -125,10 +138,12 @@ def _listed(sources: Sources) -> list[str]:
     return [str(sources)] if isinstance(sources, Path | str) else list(map(str, sources))
 
 
-def _datasets(data: Path | str | DataSet | Sequence[DataSet]) -> list[DataSet]:
-    if isinstance(data, Path | str):
-        return find_datasets(data)
-    datasets = [data] if isinstance(data, DataSet) else list(data)
+def _datasets(data: Data | Sequence[Data]) -> list[DataSet]:
+    datasets = [
+        dataset
+        for each in ([data] if isinstance(data, Data) else data)
+        for dataset in ([each] if isinstance(each, DataSet) else find_datasets(each))
+    ]
     if not datasets or not all(dataset.samples for dataset in datasets):
         raise InputError("Give at least one data set, and no empty one.")
     if repeated := _repeated(dataset.name for dataset in datasets):
@@ -143,7 +158,8 @@ def _short_names(sources: Sequence[str]) -> list[str]:
         raise InputError(f"{name_some(repeated)} is given twice.")
 
     def shortest(parts: tuple[str, ...]) -> str:
-        tails = (parts[-length:] for length in range(1, len(parts) + 1))
+        least = 2 if parts[-1] == RUN_CHECKPOINT else 1  # every run's has that name
+        tails = (parts[-length:] for length in range(least, len(parts) + 1))
         return "/".join(next(t for t in tails if sum(p[-len(t) :] == t for p in paths) == 1))
 
     return [shortest(parts) for parts in paths]

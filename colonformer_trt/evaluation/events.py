@@ -1,5 +1,6 @@
 """Scoring alarms on videos: polyps found, how soon, and false alarms per minute."""
 
+import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +14,13 @@ import numpy as np
 from colonformer_trt.core.errors import InputError, name_some
 from colonformer_trt.core.files import write_json
 from colonformer_trt.core.progress import note
-from colonformer_trt.data.video import is_video
+from colonformer_trt.data.video import clock_text, is_video
 from colonformer_trt.evaluation.frame_labels import FrameLabels, read_frame_labels
 from colonformer_trt.evaluation.metrics import rate_interval
 from colonformer_trt.evaluation.timeline import Timeline, read_timeline
 from colonformer_trt.report.spreadsheet import write_csv
 from colonformer_trt.report.table import MISSING, TextTable
+from colonformer_trt.runtime.predict.folder import is_partial
 from colonformer_trt.runtime.predict.run import predict
 from colonformer_trt.runtime.predict.sources import find_sources
 from colonformer_trt.runtime.segmenter import Segmenter
@@ -38,7 +40,7 @@ class PolypScore(NamedTuple):
 
 class VideoScore(NamedTuple):
     polyps: list[PolypScore]
-    false_alarms: int  # that were never up on a frame with a polyp
+    false_alarms_ms: list[float]  # when each rose that was never up on a frame with a polyp
     duration_ms: float
     polyp_free_ms: float
     false_alarm_ms: float  # polyp-free time with the alarm up
@@ -59,7 +61,7 @@ class EventScores:
         videos = list(self.videos.values()) if video is None else [self.videos[video]]
         times = [polyp.time_to_detection_ms for each in videos for polyp in each.polyps]
         found = [time for time in times if time is not None]
-        false_alarms = sum(each.false_alarms for each in videos)
+        false_alarms = sum(len(each.false_alarms_ms) for each in videos)
         minutes = sum(each.duration_ms for each in videos) / _MINUTE_MS
         free_ms = sum(each.polyp_free_ms for each in videos)
         false_ms = sum(each.false_alarm_ms for each in videos)
@@ -86,7 +88,7 @@ class EventScores:
             "Median ms to detect": ("median_time_to_detection_ms", ".0f"),
             "False alarms": ("false_alarms", "d"),
             "Per minute": ("false_alarms_per_minute", ".2f"),
-            "Of polyp-free time": ("false_alarm_time_share", ".1%"),
+            "Polyp-free time in alarm": ("false_alarm_time_share", ".1%"),
         }
         total = self.summary()
         summaries = [(name, self.summary(name)) for name in self.videos]
@@ -98,6 +100,12 @@ class EventScores:
         notes = []
         if missed := [f"{p.polyp} in {p.video}" for p in self.polyps if not p.detected_frames]:
             notes.append(f"Missed: {name_some(missed)}.")
+        if false := [
+            f"{clock_text(time)} in {name}"
+            for name, video in self.videos.items()
+            for time in video.false_alarms_ms
+        ]:
+            notes.append(f"False alarms: {name_some(false)}.")
         if unknown := total["unknown_frames"]:
             notes.append(f"{unknown} frames were stale or failed, and detect nothing.")
         return [TextTable("Alarms", ["Video", *columns], rows, note="\n".join(notes))]
@@ -107,6 +115,7 @@ class EventScores:
             "all": self.summary(),
             "videos": {name: self.summary(name) for name in self.videos},
             "polyps": [polyp._asdict() for polyp in self.polyps],
+            "false_alarms_ms": {name: each.false_alarms_ms for name, each in self.videos.items()},
             "alarm": self.alarm and msgspec.structs.asdict(self.alarm),
         }
         write_json(Path(path), results)
@@ -127,11 +136,18 @@ def evaluate_events(
     if path.is_file():
         results = {path.stem: path}
     else:
-        files = (file for file in sorted(path.rglob("*.jsonl")) if not file.name.startswith("."))
-        results = {file.relative_to(path).with_suffix("").as_posix(): file for file in files}
+        names = (file.relative_to(path) for file in sorted(path.rglob("*.jsonl")))
+        visible = (name for name in names if not any(part[0] == "." for part in name.parts))
+        results = {name.with_suffix("").as_posix(): path / name for name in visible}
+    matched = _match(labelled, results, path)
+    if partial := [name for name in matched if is_partial(results[name])]:
+        raise InputError(
+            f"The results for {name_some(partial)} do not cover the whole video: the run was "
+            "stopped, or the file is damaged. Run ctrt-predict again."
+        )
     scores = {
         name: score_video(name, read_timeline(results[name], alarm), truth)
-        for name, truth in _match(labelled, results, path).items()
+        for name, truth in matched.items()
     }
     return EventScores(scores, alarm)
 
@@ -175,10 +191,11 @@ def score_video(name: str, timeline: Timeline, labels: FrameLabels) -> VideoScor
     # Only a clear frame ends an alarm: a stale or failed one does not make it two.
     alarms = np.cumsum(~timeline.raised & ~timeline.unknown)
     false_alarms = np.setdiff1d(alarms[timeline.raised], alarms[timeline.raised & present])
+    false_starts = np.searchsorted(alarms[timeline.raised], false_alarms)
     duration = timeline.duration_ms
     return VideoScore(
         polyps,
-        len(false_alarms),
+        timeline.time_ms[timeline.raised][false_starts].tolist(),
         float(duration.sum()),
         float(duration[~present].sum()),
         float(duration[~present & timeline.raised].sum()),
@@ -192,21 +209,33 @@ def _match(
     """The labels, by the name of their video's results."""
     if not videos:
         raise InputError(f"There are no videos, or results for videos, at {where}.")
-    (first, labels), *others = labelled.items()
-    if not others and len(videos) == 1 and first == labels.file.stem:
-        return dict.fromkeys(videos, labels)
+    by_name = {_folded(video): video for video in videos}
     matched: dict[str, FrameLabels] = {}
     for name, labels in labelled.items():
         stem = name.rpartition(".")[0] if is_video(name) else name
-        wanted = {name.casefold(), stem.casefold()}
-        video = next((video for video in videos if video.casefold() in wanted), None)
+        video = by_name.get(_folded(name)) or by_name.get(_folded(stem))
+        # A column that was not read might tell several videos apart.
+        unnamed = name == labels.file.stem and not labels.ignored
+        paired = where.is_file() or _folded(name) == "labels"
+        if unnamed and paired and len(labelled) == len(videos) == 1:
+            (video,) = videos
         if video is None:
+            cure = "Run that video too, or remove its rows"
+            if name == labels.file.stem:
+                cure = "Name the file after its video, or give it a column video"
             raise InputError(
                 f"{labels.file} labels the video {name!r}, but {where} has only "
-                f"{name_some(list(videos))}. Name it in a video column, or as the file's name."
+                f"{name_some(list(videos))}. {cure}."
             )
         if matched.setdefault(video, labels) is not labels:
             raise InputError(f"{labels.file} has a second name for {video}, {name!r}. Use one.")
+    if ignored := {heading: None for labels in matched.values() for heading in labels.ignored}:
+        note(f"Columns not read: {name_some(list(ignored))}")
     if unlabelled := [video for video in videos if video not in matched]:
         note(f"Not scored, for want of labels: {name_some(unlabelled)}")
     return {video: matched[video] for video in videos if video in matched}
+
+
+def _folded(name: str) -> str:
+    """macOS stores accents apart from their letters."""
+    return unicodedata.normalize("NFC", name).casefold()

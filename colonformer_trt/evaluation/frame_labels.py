@@ -23,6 +23,7 @@ _SPELLINGS = {
 }
 _COLUMNS = {spelling: column for column, spellings in _SPELLINGS.items() for spelling in spellings}
 _YES, _NO = ("1", "yes", "true"), ("", "0", "no", "false", "none", "-")
+_NO_FINDING = re.compile(r"normale?|negative?|clear|healthy|non?[ _-]?(polyp|lesion|finding)s?")
 _NO_NAME = (*_NO, "na", "n/a", "#n/a", "nan", "null")  # as R, pandas and databases write it
 # A spreadsheet may add ".0" or ",00". With three zeros it could be a thousand.
 _WHOLE_NUMBER = re.compile(r"([0-9]{1,9})(?:[.,]00?)?")
@@ -39,6 +40,7 @@ class FrameLabels:
     unnamed: list[Span] = field(default_factory=list)
     clear: list[Span] = field(default_factory=list)
     no_names: set[str] = field(default_factory=set)  # how polyp_id says that there is none
+    ignored: tuple[str, ...] = ()  # the headings of columns that were not read
 
     def polyps(self, video: str, frames: int) -> dict[str, NDArray[np.intp]]:
         """Each polyp's frames. Without names, each unbroken run of frames is one polyp."""
@@ -61,7 +63,8 @@ class FrameLabels:
         if self.clear and len(missing := np.setdiff1d(np.arange(frames), covered(spans))):
             raise InputError(
                 f"{self.file} has no label for {len(missing)} frames of {video}, such as frame "
-                f"{missing[0] + origin}. List every frame, or only those that show a polyp."
+                f"{missing[0] + origin}. It lists frame {self.clear[0][0]} as polyp-free "
+                "(an empty polyp_id says so too). List every frame, or only those with a polyp."
             )
         polyps = {name: covered(each) for name, each in self.named.items()}
         if len(shown := covered(self.unnamed)):
@@ -84,7 +87,7 @@ def read_frame_labels(source: Path | str) -> dict[str, FrameLabels]:
     videos: dict[str, FrameLabels] = {}
     for file in files:
         line = 0
-        for line, row in _rows(file):
+        for line, row, others in _rows(file):
             try:
                 name = row.get("video", file.stem)
                 if not name:
@@ -92,7 +95,8 @@ def read_frame_labels(source: Path | str) -> dict[str, FrameLabels]:
                 labels = videos.setdefault(name, FrameLabels(file))
                 if labels.file != file:
                     raise InputError(f"{name} is labelled in {labels.file} too.")
-                _add(labels, row)
+                labels.ignored = tuple(others)
+                _add(labels, row, others)
             except InputError as error:
                 raise InputError(f"{file}, line {line}: {error}") from None
         if not line:  # only a header: a video with no polyp
@@ -102,7 +106,7 @@ def read_frame_labels(source: Path | str) -> dict[str, FrameLabels]:
     return videos
 
 
-def _add(labels: FrameLabels, row: dict[str, str]) -> None:
+def _add(labels: FrameLabels, row: dict[str, str], others: dict[str, str]) -> None:
     name, answer = (_plain(row.get(column, "")) for column in ("polyp_id", "polyp"))
     if name in _NO_NAME and not (name == "0" and answer in _YES):
         labels.no_names.add(name)
@@ -119,6 +123,13 @@ def _add(labels: FrameLabels, row: dict[str, str]) -> None:
         raise InputError(f"it names polyp {row['polyp_id']!r}, and also says that there is none.")
     if not (row["first"] or row.get("last") or name or answer in _YES):
         return  # a video with no polyp
+    if not row.keys() & {"polyp", "polyp_id"}:
+        for heading, cell in others.items():
+            if _NO_FINDING.fullmatch(_plain(cell)):
+                raise InputError(
+                    f"{heading!r} says {cell!r}, but every row counts as a polyp. "
+                    "Add a column polyp, with 1 or 0."
+                )
     span = _frame(row["first"]), _frame(row.get("last", row["first"]))
     if span[0] > span[1]:
         raise InputError(f"the last frame, {span[1]}, comes before the first, {span[0]}.")
@@ -139,8 +150,8 @@ def _frame(text: str) -> int:
     return int(_plain(text))
 
 
-def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """The known columns of each row below the header, with its line number."""
+def _rows(file: Path) -> Iterator[tuple[int, dict[str, str], dict[str, str]]]:
+    """Each row below the header: its line number, its known columns, and the others."""
     try:
         text = file.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -155,11 +166,13 @@ def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
             if header is None:
                 continue
             places = _places(header, file)
+            unknown = [place for place, text in enumerate(header) if text and not _column(text)]
             for row in rows:
                 if any(row[len(header) :]):
                     raise InputError(f"{file}, line {reader.line_num}: more cells than headings.")
                 row += [""] * (len(header) - len(row))
-                yield reader.line_num, {column: row[place] for column, place in places.items()}
+                known = {column: row[place] for column, place in places.items()}
+                yield reader.line_num, known, {header[place]: row[place] for place in unknown}
             return
         except csv.Error as error:
             raise InputError(f"{file} is not valid CSV: {error}.") from None
@@ -170,7 +183,10 @@ def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
 
 
 def _column(heading: str) -> str | None:
-    return _COLUMNS.get(re.sub(r"[\s_-]", "", heading.lower()))
+    """Whatever its spacing, letter case and accents."""
+    return _COLUMNS.get(
+        re.sub(r"[\s_\u0300-\u036f-]", "", unicodedata.normalize("NFD", heading.lower()))
+    )
 
 
 def _places(header: list[str], file: Path) -> dict[str, int]:

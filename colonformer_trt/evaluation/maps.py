@@ -1,21 +1,23 @@
 """Folders of prediction maps: finding each image's map, and reading it as a probability."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError, name_some
-from colonformer_trt.data.datasets import DataSet
+from colonformer_trt.core.files import check_writable
+from colonformer_trt.data.colours import NOISE
+from colonformer_trt.data.datasets import DataSet, Sample
 from colonformer_trt.data.headers import read_header
-from colonformer_trt.data.images import list_images, list_visible
+from colonformer_trt.data.images import list_images, list_visible, write_image
 from colonformer_trt.data.masks import read_mask_levels, read_stored
 from colonformer_trt.data.pairing import describe_rivals, pair_files
 from colonformer_trt.data.prefetch import read_ahead
 from colonformer_trt.evaluation.paper import paper_set_name
-from colonformer_trt.evaluation.protocols import COLONFORMER_SIZE, Prediction, Protocol
+from colonformer_trt.evaluation.protocols import COLONFORMER_SIZE, Prediction, Protocol, eight_bit
 
 
 class MapFolder:
@@ -24,15 +26,39 @@ class MapFolder:
     def __init__(self, folder: Path, datasets: Sequence[DataSet], protocol: Protocol) -> None:
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder of prediction maps.")
-        self._files = {}
+        self._folder, self._files, self._scales = folder, {}, {}
         for dataset in datasets:
             files = _match(_set_folder(folder, dataset, alone=len(datasets) == 1), dataset)
             _check_sizes(files, dataset, protocol)
-            self._files[dataset.name] = files
+            self._files[dataset.name], self._scales[dataset.name] = files, _scale(files)
+
+    @property
+    def description(self) -> str:
+        if all(scale.masks for scale in self._scales.values()):
+            return f"masks in {self._folder}; not comparable with maps on MAE, curves or pranet"
+        return f"prediction maps in {self._folder}"
 
     def predictions(self, dataset: DataSet) -> Iterator[Prediction]:
-        files = self._files[dataset.name]
-        return read_ahead(_reader(files), files)
+        return read_ahead(self._scales[dataset.name].read, self._files[dataset.name])
+
+
+class MapSaver:
+    """Stores a model's probabilities as MapFolder reads them."""
+
+    def __init__(self, folder: Path) -> None:
+        check_writable(folder)
+        if folder.exists() and (not folder.is_dir() or list_visible(folder)):
+            raise InputError(f"{folder} is not an empty folder. Choose another for --save-maps.")
+        self._folder = folder
+
+    def saving(self, dataset: DataSet, predictions: Iterator[Prediction]) -> Iterator[Prediction]:
+        def save(pair: tuple[Sample, Prediction]) -> Prediction:
+            sample, prediction = pair
+            levels = eight_bit(prediction.probability)
+            write_image(self._folder / dataset.name / f"{sample.name}.png", levels)
+            return prediction
+
+        return read_ahead(save, zip(dataset.samples, predictions, strict=True))
 
 
 def _set_folder(root: Path, dataset: DataSet, alone: bool) -> Path:
@@ -85,35 +111,50 @@ def _check_sizes(files: Sequence[Path], dataset: DataSet, protocol: Protocol) ->
         )
 
 
-def _reader(files: Sequence[Path]) -> Callable[[Path], Prediction]:
-    full = _full_scale(files)
+class _Scale(NamedTuple):
+    full: float  # the value that means certainty: 1, 255, 65535, or a folder of masks' one value
+    masks: bool
 
-    def read(file: Path) -> Prediction:
+    def read(self, file: Path) -> Prediction:
         values = _read_map(file)
-        if values.dtype == np.uint8 and full == 255:
+        if self.masks and 0 < (peak := values.max()) < self.full / 2 and _two_valued(values, peak):
+            raise InputError(
+                f"{file} is a mask of 0 and {peak:g}, among masks of 0 and {self.full:g}. "
+                "Save them all alike."
+            )
+        if values.dtype == np.uint8 and self.full == 255:
             return Prediction(values)
-        return Prediction(values.astype(np.float32) / np.float32(full))
-
-    return read
+        return Prediction(values.astype(np.float32) / np.float32(self.full))
 
 
-def _full_scale(files: Sequence[Path]) -> float:
-    """The value that means certainty: 1, 255, 65535, or the one value of a folder of masks.
+def _scale(files: Sequence[Path]) -> _Scale:
+    """A file of 0s and 1s may be a mask or a very faint map, and only the whole folder can tell.
 
-    A file of 0s and 1s may be a mask or a very faint map, and only the whole folder can tell.
     The first map that finds a polyp usually settles it.
     """
-    peak, two_valued = 0.0, True
+    peak, alike, masks = 0.0, True, True
     for file in files:
         values = _read_map(file)
-        peak = peak or float(values.max())
-        two_valued &= np.count_nonzero(values) == np.count_nonzero(values == (peak or 1))
-        peak = max(peak, float(values.max()))
-        if values.dtype == np.uint8 and (peak == 255 or not two_valued):
-            return 255
-        if values.dtype == np.uint16 and peak > 255 and not two_valued:
-            return 65535
-    return max(peak, 1) if two_valued or peak <= 1 else 255
+        own = float(values.max())
+        masks &= _two_valued(values, own)
+        alike &= masks and (own == peak or not own or not peak)
+        peak = max(peak, own)
+        if values.dtype == np.uint8 and (peak == 255 or (peak > NOISE and not alike)):
+            return _Scale(255, masks)
+        if values.dtype == np.uint16 and peak > 255 and not alike:
+            return _Scale(65535, masks)
+    if alike or (peak <= 1 and values.dtype.kind == "f"):
+        return _Scale(max(peak, 1), alike)
+    if peak <= NOISE:
+        raise InputError(
+            f"The maps in {files[0].parent} reach only {peak:g} of 255: they may be class numbers, "
+            "or 0/1 masks that JPEG has spoilt. Save them as PNG, from 0 to 255."
+        )
+    return _Scale(255, masks)
+
+
+def _two_valued(values: NDArray[Any], peak: float) -> bool:
+    return bool(np.count_nonzero(values) == np.count_nonzero(values == (peak or 1)))
 
 
 def _read_map(file: Path) -> NDArray[Any]:

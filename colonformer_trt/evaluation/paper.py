@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.options import Record, read_toml
 from colonformer_trt.core.variants import Architecture
 
@@ -65,7 +66,9 @@ class _Paper(Record, frozen=True):
 def paper_table(number: int) -> Table:
     """Table 1 to 6."""
     tables = read_toml(Path(__file__).with_name("paper.toml"), _Paper).tables
-    return {table.number: table for table in tables}[number]
+    if not 1 <= number <= len(tables):
+        raise InputError(f"The paper has Tables 1 to {len(tables)}, and no Table {number}.")
+    return tables[number - 1]
 
 
 def paper_set_name(name: str) -> str | None:

@@ -57,7 +57,7 @@ def _native(prediction: Prediction, polyp: NDArray[np.bool_]) -> Scored:
         mae = _mae(histogram)
         mask = probability >= _MIDDLE if mask is None else mask
     else:
-        histogram = _histogram(_eight_bit(probability), polyp)
+        histogram = _histogram(eight_bit(probability), polyp)
         mae = cv2.norm(probability, polyp.astype(np.float32), cv2.NORM_L1) / polyp.size
         mask = probability >= 0.5 if mask is None else mask
     hits, marked = np.count_nonzero(mask & polyp), np.count_nonzero(mask)
@@ -67,7 +67,7 @@ def _native(prediction: Prediction, polyp: NDArray[np.bool_]) -> Scored:
 def _pranet(probability: NDArray[Any], polyp: NDArray[np.bool_]) -> Scored:
     levels = probability
     if levels.dtype != np.uint8 or (levels.min(), levels.max()) != (0, LEVELS - 1):
-        levels = _eight_bit(_stretch(probability))
+        levels = eight_bit(_stretch(probability))
     histogram = _histogram(levels, polyp)
     false, true = at_or_above(histogram)
     return Scored(
@@ -79,7 +79,7 @@ def _colonformer(probability: NDArray[Any], truth: NDArray[np.uint8]) -> Scored:
     stretched = _stretch(to_colonformer_size(probability.astype(np.float32, copy=False)))
     polyp = to_colonformer_size(truth) / 255  # soft at the edge
     mask = stretched >= 0.5
-    levels = _eight_bit(stretched).ravel()
+    levels = eight_bit(stretched).ravel()
     inside = np.bincount(levels, polyp.ravel(), LEVELS)
     histogram = np.stack([np.bincount(levels, minlength=LEVELS) - inside, inside])
     measures = overlap(polyp[mask].sum(), np.count_nonzero(mask), polyp.sum())
@@ -92,7 +92,7 @@ def _stretch(values: NDArray[Any]) -> NDArray[np.float32]:
     return (values.astype(np.float32) - low) / ((high - low) or np.float32(1))
 
 
-def _eight_bit(probability: NDArray[Any]) -> NDArray[Any]:
+def eight_bit(probability: NDArray[Any]) -> NDArray[Any]:
     return cv2.convertScaleAbs(probability, alpha=LEVELS - 1)
 
 

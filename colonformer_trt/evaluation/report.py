@@ -12,7 +12,7 @@ from colonformer_trt.data.masks import read_mask
 from colonformer_trt.evaluation.cases import Case
 from colonformer_trt.evaluation.curves import Curves
 from colonformer_trt.evaluation.protocols import DESCRIPTIONS
-from colonformer_trt.evaluation.results import Evaluation
+from colonformer_trt.evaluation.results import Evaluation, ModelScores
 from colonformer_trt.evaluation.tables import paper_comparison, score_tables
 from colonformer_trt.report import page
 from colonformer_trt.report.drawing import (
@@ -38,7 +38,7 @@ def write_report(evaluation: Evaluation, path: Path | str) -> None:
         title="Evaluation",
         about=[
             ("Protocol", f"{evaluation.protocol}: {DESCRIPTIONS[evaluation.protocol]}"),
-            *((model.name, model.description) for model in models),
+            *((model.name, _described(model)) for model in models),
         ],
         tables=filter(None, tables),
         outlines=[
@@ -67,11 +67,17 @@ def plot_curves(curves: Mapping[str, Curves]) -> "Figure":
     return figure
 
 
+def _described(model: ModelScores) -> str:
+    digest = model.run.get("sha256")
+    return f"{model.description}; SHA-256 {digest}" if digest else model.description
+
+
 def _section(evaluation: Evaluation, name: str) -> dict[str, Any]:
     curves = {m.name: curve for m in evaluation.models if (curve := m.sets[name].curves)}
     cases = evaluation.cases[name]
+    worst = {case.position for case in cases.worst}
     galleries = {
-        "Best frames": cases.best,
+        "Best frames": [case for case in cases.best if case.position not in worst],
         "Worst frames": cases.worst,
         "Largest false alarms": cases.false_alarms,
     }

@@ -33,6 +33,7 @@ def paper_comparison(evaluation: Evaluation) -> TextTable | None:
     known = {name: found for name in evaluation.sets if (found := paper_set_name(name))}
     if not known:
         return None
+    known = dict(sorted(known.items(), key=lambda pair: list(BENCHMARK_IMAGES).index(pair[1])))
     rows = [
         [model.name, *(_dice_and_iou(model.sets[name].means) for name in known)]
         for model in evaluation.models
@@ -140,10 +141,10 @@ def _caveats(evaluation: Evaluation, known: dict[str, str]) -> str:
             f"Your rows use the {evaluation.protocol} protocol; "
             "--protocol colonformer gives the one behind the paper's ColonFormer rows."
         )
-    for name, test in known.items():
-        if (images := evaluation.sets[name].images) != BENCHMARK_IMAGES[test]:
-            notes.append(
-                f"{name} has {images} images here and {BENCHMARK_IMAGES[test]} in the paper, "
-                "so that column does not compare like with like."
-            )
+    if unlike := [
+        f"{name} ({images}, not {BENCHMARK_IMAGES[test]})"
+        for name, test in known.items()
+        if (images := evaluation.sets[name].images) != BENCHMARK_IMAGES[test]
+    ]:
+        notes.append(f"The number of images is not the paper's in {', '.join(unlike)}.")
     return " ".join(notes)

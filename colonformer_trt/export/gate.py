@@ -34,8 +34,7 @@ def gate_export(bundle: Bundle, checkpoint: "Checkpoint", data: GateData, out: P
     result = run_gate(bundle, reference, data, backend="tensorrt" if engine_runs else "onnxruntime")
     # A failed bundle is deleted, so this is the only chance to diagnose it.
     result = diagnose(result, checkpoint)
-    # A failure has a name of its own: an earlier bundle may still be there, with its report.
-    report = Path(f"{out.resolve()}.gate{'' if result.passed else '-failed'}.html")
+    report = report_path(out, passed=result.passed)
     write_report(result, report)
     for problem in data.problems:
         note(problem)
@@ -43,6 +42,11 @@ def gate_export(bundle: Bundle, checkpoint: "Checkpoint", data: GateData, out: P
         raise CheckFailed(f"{headline(result)}\nNo bundle was written. See {report}")
     note(f"{headline(result)} Report: {report}")
     return bundle.record(result.check)
+
+
+def report_path(bundle: Path, *, passed: bool) -> Path:
+    """A failure has a name of its own: an earlier bundle may still be there, with its report."""
+    return Path(f"{bundle.resolve()}.gate{'' if passed else '-failed'}.html")
 
 
 def diagnose(result: Verification, reference: "Checkpoint | Path | str") -> Verification:

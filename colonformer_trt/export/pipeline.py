@@ -15,7 +15,7 @@ from colonformer_trt.core.frames import Size
 from colonformer_trt.core.manifest import Contract, Cost, Manifest, Precision, logit_tolerance
 from colonformer_trt.core.progress import note, track
 from colonformer_trt.core.variants import WeightsInfo
-from colonformer_trt.data.field_of_view import find_crop
+from colonformer_trt.data.field_of_view import crop_doubt, find_crop
 from colonformer_trt.data.pixels import encode_batches
 from colonformer_trt.data.synthetic import probe_images
 from colonformer_trt.engine.library import Unavailable
@@ -24,7 +24,7 @@ from colonformer_trt.evaluation.gate.frames import GateData
 from colonformer_trt.evaluation.gate.limits import default_limits
 from colonformer_trt.export.build import add_engine, require_target
 from colonformer_trt.export.checks import Answer, reference_answers
-from colonformer_trt.export.gate import gate_export
+from colonformer_trt.export.gate import gate_export, report_path
 from colonformer_trt.export.graphs import Graph, fp16_graph, fp32_graph
 from colonformer_trt.export.profile import Profile
 from colonformer_trt.export.quantize import int8_graph
@@ -73,6 +73,10 @@ def export(
     source = calib or data
     if settings.crop == "auto":
         settings = _with_found_crop(settings, source)
+    elif source and (frame := settings.frame_format()) and (doubt := crop_doubt(source, frame)):
+        if settings.crop is None:
+            raise InputError(f"{doubt} To keep the whole frame, give --crop none.")
+        note(f"warning: {doubt}")
     samples = None if source is None else Samples(source, settings.frame_format())
     if samples and precision == "int8" and len(list(samples.spread(2))) < 2:
         raise InputError(f"{source} has only one frame. INT8 needs a hundred or so.")
@@ -98,6 +102,8 @@ def export(
         if gate_data:
             bundle = gate_export(bundle, weights.checkpoint, gate_data, path)
         _check_destination(path, info)
+    if not gate_data:
+        report_path(path, passed=True).unlink(missing_ok=True)  # it was the earlier bundle's
     return Exported(Bundle(path, bundle.manifest), weights.found_as, no_engine)
 
 

@@ -24,7 +24,7 @@ class Profile(Record, frozen=True):
     frame: str | None = None
     pixel_format: PixelFormat | None = None
     color: Color | None = None
-    crop: str | None = None
+    crop: str | tuple[int, int, int, int] | None = None
     threshold: float = 0.5
     engine: bool = True
     target: str | None = None
@@ -64,7 +64,7 @@ class Profile(Record, frozen=True):
         if color is None and layout in YUV_FORMATS:
             # What V4L2 and video players assume of untagged video.
             color = "bt709-limited" if size.height > 576 else "bt601-limited"
-        crop = None if self.crop is None else Box.parse(self.crop)
+        crop = None if self.crop is None or self.crop == "none" else Box.parse(self.crop)
         if crop == size.whole:
             crop = None
         return FrameFormat(size, layout, color, crop)

@@ -5,11 +5,13 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import safetensors.torch
 import torch
 from torch import Tensor
+from torch.serialization import safe_globals
 
 from colonformer_trt.core.errors import InputError, name_some
 from colonformer_trt.core.files import atomic_file, sha256
@@ -66,6 +68,25 @@ def load_checkpoint(path: Path | str) -> Checkpoint:
     return Checkpoint(network.eval(), info, sha256(path))
 
 
+class _Unread:
+    """Takes the place of what training scripts save beside the weights, such as a best score."""
+
+    def __init__(self, *_: object) -> None: ...
+
+    def __setstate__(self, _: object) -> None: ...
+
+
+_BYSTANDERS: list[Any] = [
+    (_Unread, name)
+    for name in (
+        "numpy.dtype",
+        "numpy.core.multiarray.scalar",
+        "numpy._core.multiarray.scalar",
+        "argparse.Namespace",
+    )
+]
+
+
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     """Return the tensors and metadata of a safetensors or torch file. No code in it is run."""
     if not path.is_file():
@@ -77,7 +98,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
             with safetensors.safe_open(path, "pt") as stored:
                 names = stored.keys()
                 return {name: stored.get_tensor(name) for name in names}, stored.metadata() or {}
-        with path.open("rb") as file, warnings.catch_warnings():
+        with path.open("rb") as file, warnings.catch_warnings(), safe_globals(_BYSTANDERS):
             warnings.simplefilter("ignore")
             content = torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # the unpickler fails in many ways on a damaged file

@@ -63,7 +63,7 @@ def load_model(
         manifest = bundle.manifest
         _check_trained(manifest.weights, path, timing_only)
         if not timing_only:
-            _check_gates(bundle)
+            bundle.refuse_if_barred()
         if size not in (None, manifest.contract.network_size):
             raise InputError(f"{path} runs at {manifest.contract.network_size} only, not {size}.")
         return Loaded(open_bundle(bundle, backend), manifest.weights, bundle, manifest.files[GRAPH])
@@ -112,12 +112,3 @@ def _check_trained(weights: WeightsInfo, path: Path, timing_only: bool) -> None:
             f"{path} has untrained weights: it is for timing only, and its masks mean nothing. "
             "Export again with --checkpoint, or train with ctrt-train."
         )
-
-
-def _check_gates(bundle: Bundle) -> None:
-    for check in bundle.manifest.checks:
-        if check.bars_use:
-            raise CheckFailed(
-                f"{bundle.path} failed the parity gate on {check.data}, so its masks cannot be "
-                "trusted. Export it again, or pass ctrt-verify on the same data."
-            )

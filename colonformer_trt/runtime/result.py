@@ -42,6 +42,9 @@ class Result:
         # Otherwise the frame was resized on the host, and the graph's mask has the wrong size.
         self._graph_fits = (size, view) == (contract.frame.size, contract.frame.view)
 
+    def __repr__(self) -> str:
+        return f"<Result for the view {self.view} of a {self.size} frame>"  # without waiting
+
     def wait(self) -> "Result":
         """Block until the model has finished. Raises CheckFailed if its output is not finite."""
         _ = self._outputs

@@ -209,7 +209,10 @@ def _outcome(result: Result) -> Result | CheckFailed:
 
 def _check_bytes(frame: Any) -> None:
     if not isinstance(frame, np.ndarray):
-        raise InputError(f"A frame must be a NumPy array, not {type(frame).__name__}.")
+        raise InputError(
+            f"A frame must be a NumPy array, not {type(frame).__name__}. "
+            "For raw bytes, use numpy.frombuffer(data, numpy.uint8)."
+        )
     if frame.dtype != np.uint8:
         raise InputError(f"A frame must be uint8, with values from 0 to 255, not {frame.dtype}.")
 

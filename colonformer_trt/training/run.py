@@ -203,6 +203,6 @@ def _validation_size(recipe: Recipe, base: Size, epoch: int) -> Size:
 def _status(history: Sequence[Epoch], recipe: Recipe) -> str:
     status = f"epoch {len(history) + 1}/{recipe.epochs}"
     if history:
-        status += f", loss {history[-1].loss:.3f}"
+        status += f", previous loss {history[-1].loss:.3f}"
     scores = [row.validation_dice for row in history if row.validation_dice is not None]
     return f"{status}, validation Dice {scores[-1]:.3f}" if scores else status

@@ -197,8 +197,8 @@ Bundle read_bundle(const fs::path& folder) {
     if (check.at("bars_use").get<bool>()) {
       fail(COLONFORMER_ERROR_BUNDLE, folder.string(), " failed the parity gate on ",
            check.at("data").get<std::string>(),
-           ", so its masks cannot be trusted. Export it again, or pass ctrt-verify on the same "
-           "data.");
+           ", so its masks cannot be trusted. Export it again, or pass ctrt-verify with the same "
+           "--data, --every and --reference.");
     }
   }
   return bundle;

@@ -29,6 +29,16 @@ Rows<Byte> checked(const Rows<Byte>& rows, size_t size, const char* what, size_t
   return rows;
 }
 
+// Padded rows read as packed ones shear the picture, and the model then finds nothing.
+void refuse_hidden_padding(const colonformer_plane& plane, size_t rows, size_t index) {
+  const size_t fitting = plane.size / rows;
+  if (plane.size % rows == 0 && fitting > plane.stride && fitting < 2 * plane.stride) {
+    fail(kWrong, "Frame ", index, " has a stride of ", plane.stride, " bytes, but its size fits ",
+         rows, " rows of ", fitting, ". Correct the stride, or give a size of ",
+         plane.stride * rows, ".");
+  }
+}
+
 void add_frame(Job& job, const colonformer_contract& contract, const colonformer_frame& frame,
                size_t index) {
   if (frame.width != contract.width || frame.height != contract.height ||
@@ -46,6 +56,7 @@ void add_frame(Job& job, const colonformer_contract& contract, const colonformer
   };
   if (!frame.chroma.data && !frame.chroma.size && !frame.chroma.stride) {
     add(frame.pixels, "Frame", 0, contract.rows);
+    refuse_hidden_padding(frame.pixels, contract.rows, index);
     return;
   }
   if (frame.pixel_format != COLONFORMER_PIXEL_NV12) {

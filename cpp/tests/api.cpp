@@ -103,6 +103,9 @@ TEST_SUITE("api") {
     refuse("Frame 0 has a stride that is negative");
     --given.pixels.size;
     refuse("Frame 0 has a size of 2949 bytes, and 51 rows with a stride of 58 take 2950");
+    given.pixels.size = given.pixels.stride * contract.rows;
+    given.pixels.stride = contract.row_bytes;
+    refuse("Frame 0 has a stride of 50 bytes, but its size fits 51 rows of 58");
     target.data = nullptr;
     refuse("Mask 0 has a null data pointer");
     target.stride = 0;

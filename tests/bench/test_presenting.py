@@ -125,7 +125,9 @@ def test_dice_is_set_against_fp32_of_the_same_weights():
 
 def test_the_report_has_both_plots_and_keeps_names_as_text(tmp_path):
     layers = Layer("decoder.top/Conv", "Conv", 3, 1), Layer("Reorder", "Reorder", 1, 2)
-    rows = [row("<b>$x", dice={"set": 0.9}, layers=layers), row("stock", route="stock")]
+    rows = [row("<b>$x", dice={"set": 0.9}, layers=layers), row("b", dice={"set": 1})]
+    write_report(results(rows[:1]), tmp_path / "alone.html")
+    assert "data:image/svg" not in (tmp_path / "alone.html").read_text(encoding="utf-8")
     write_report(results(rows), tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert page.count("data:image/svg") == 2 and "75.0%" in page

@@ -64,10 +64,10 @@ def test_a_program_with_pkg_config(prefix, check_consumer, tmp_path, language):
     flags = shlex.split(succeed(*query, PKG_CONFIG_PATH=folder / "pkgconfig"))
     if language == "c":
         succeed("cc", *STRICT_C.split(), CONSUMER / "consumer.c", *flags, "-o", program)
-        check_consumer(program, LD_LIBRARY_PATH=folder)
+        check_consumer(program)
     else:
         succeed("c++", "-std=c++17", ROOT / "cpp/example/segment.cpp", *flags, "-o", program)
-        assert VERSION in succeed(program, "--version", LD_LIBRARY_PATH=folder)
+        assert VERSION in succeed(program, "--version")
 
 
 def test_the_installed_example_finds_its_library(prefix):

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from colonformer_trt import InputError
-from colonformer_trt.core.frames import Box, Size
-from colonformer_trt.data.field_of_view import field_of_view_of, find_crop
+from colonformer_trt.core.frames import Box, FrameFormat, Size
+from colonformer_trt.data.field_of_view import crop_doubt, field_of_view_of, find_crop
 from colonformer_trt.data.images import list_images, read_image, write_image
 from colonformer_trt.data.synthetic import synthetic_scene
 from tests.support import SHARED_DATA, needs_shared
@@ -38,6 +38,35 @@ def test_a_side_that_is_sometimes_dark_is_kept():
     for frame in frames[:5]:
         frame[:, 380:] = 0
     assert field_of_view_of(frames).box == VIEW
+
+
+def test_a_picture_that_moves_for_a_while_is_kept_and_a_title_card_is_not():
+    frames = [screen(seed) for seed in range(12)]
+    for frame in frames[:2]:
+        frame[:] = 255
+    assert field_of_view_of(frames).box == VIEW
+    for seed, frame in enumerate(frames[:2]):
+        frame[:] = 0
+        frame[10:260, 30:320] = synthetic_scene(VIEW.size, seed)[0]
+    assert field_of_view_of(frames).box == Box(30, 10, 430, 250)
+
+
+@pytest.mark.parametrize(
+    ("crop", "doubt"),
+    [(VIEW, None), (None, "wide border"), (Box(0, 0, 240, 270), "leaves out part")],
+)
+def test_a_crop_is_judged_by_the_devices_frames(tmp_path, crop, doubt):
+    write_image(tmp_path / "capture.png", screen(0))
+    found = crop_doubt(tmp_path, FrameFormat(SIZE, crop=crop))
+    assert (doubt in found and str(VIEW) in found) if doubt else found is None
+    assert crop_doubt(tmp_path, FrameFormat(Size(640, 480))) is None
+
+
+def test_an_export_that_forgets_the_crop_is_refused(ctrt, tmp_path):
+    write_image(tmp_path / "capture.png", screen(0))
+    options = "--variant", "XXS", "--frame", SIZE, "--calib", tmp_path, "--out", tmp_path / "b"
+    done = ctrt("export", *options)
+    assert done.code == 2 and f"--crop {VIEW}" in done.err and "--crop none" in done.err
 
 
 def test_in_doubt_it_is_the_whole_frame():

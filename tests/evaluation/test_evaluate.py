@@ -101,10 +101,34 @@ def test_maps_as_tools_save_them(tmp_path, data, form, name):
 
 
 def test_a_faint_map_is_not_taken_for_a_mask(data, maps):
+    save(maps / "exact.png", paint(rows(20)) | paint(rows(21), 1))
     save(maps / "alarm.png", paint(rows(9), 1))
     assert evaluate(data=data, predictions=maps).sets["mine"].false_alarms == 0
     stretched = evaluate(data=data, predictions=maps, protocol="pranet")
     assert stretched.sets["mine"].false_alarms == 1
+
+
+def test_masks_on_two_scales_are_refused(data, maps):
+    save(maps / "half.png", paint(rows(2), 1))
+    with pytest.raises(InputError, match=r"half\.png is a mask of 0 and 1, among"):
+        evaluate(data=data, predictions=maps)
+
+
+def test_class_numbers_are_refused(data, tmp_path):
+    maps = write_maps(tmp_path / "maps", form=lambda mask: paint(mask, 1) + paint(rows(1), 1))
+    with pytest.raises(InputError, match="reach only 2 of 255"):
+        evaluate(data=data, predictions=maps)
+
+
+def test_saved_maps_score_as_their_model_does(ctrt, small_bundle, data, tmp_path):
+    other, saved = write_set(tmp_path / "other", TRUTH), tmp_path / "saved"
+    sets = "--data", data, "--data", other
+    assert ctrt("eval", small_bundle, *sets, "--save-maps", saved).code == 0
+    model, stored = evaluate(small_bundle, [data, other], predictions=saved).models
+    assert list(stored.sets) == ["mine", "other"] and "prediction maps" in stored.description
+    assert stored.sets["other"].means == pytest.approx(model.sets["other"].means, abs=2e-3)
+    assert "not an empty folder" in ctrt("eval", small_bundle, *sets, "--save-maps", saved).err
+    assert "before each folder" in ctrt("eval", small_bundle, "--data", data, other).err
 
 
 def test_sets_and_methods_side_by_side(tmp_path):

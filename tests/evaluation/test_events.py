@@ -61,6 +61,7 @@ def test_the_measures_on_a_worked_example():
     )
     found = [(each.polyp, each.frames, each.time_to_detection_ms) for each in scores.polyps]
     assert found == [("A", 4, 200), ("B", 2, None), ("C", 4, 500)]
+    assert scores.videos["case"].false_alarms_ms == [700, 2300]
     summary = scores.summary()
     assert summary.pop("sensitivity_interval") == pytest.approx((0.208, 0.939), abs=1e-3)
     assert summary == pytest.approx(
@@ -138,6 +139,7 @@ def test_named_polyps_can_return_and_share_a_frame():
         ("frame,polyp_id\n0,\n1,0\n", "Number polyps from 1"),
         ("start_frame,end_frame\n3,2\n", "comes before"),
         ("start_frame,end_frame\n3,999999999\n", "results end at frame 5"),
+        ("start_frame,end_frame,Finding\n1,2,adenoma\n3,4,Normal\n", "'Finding' says 'Normal'"),
         ("frame,polyp\n0,0\n2,1\n", "no label for 4 frames of case, such as frame 1"),
         ("start_frame,end_frame,polyp\n0,5,0\n2,3,1\n", "frame 2 of case both"),
     ],
@@ -156,12 +158,28 @@ def test_videos_are_matched_by_name(capsys):
     for labels in ("labels", one_file):
         scores = evaluate_events("out", labels)
         found = {
-            name: (len(each.polyps), each.false_alarms) for name, each in scores.videos.items()
+            name: (len(each.polyps), each.false_alarms_ms) for name, each in scores.videos.items()
         }
-        assert found == {"a": (1, 0), "b": (0, 1)}
+        assert found == {"a": (1, []), "b": (0, [100])}
         assert "for want of labels: c" in capsys.readouterr().err
     with pytest.raises(InputError, match="labels the video 'd'"):
         evaluate_events("out", write_labels("video,frame\nd,1\n"))
+
+
+def test_accents_match_however_they_are_stored():
+    write_run(".PP.", "C\u00f4lon")
+    labels = write_labels("Vid\u00e9o;start_frame;end_frame\nCo\u0302lon.mp4;1;2\n", "all.csv")
+    assert evaluate_events("out", labels).summary()["sensitivity"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("patient 2.csv", "frame\n1\n"), ("labels.csv", "Patient,frame,polyp_id\n1,1,A\n2,2,B\n")],
+)
+def test_labels_that_may_be_another_videos_are_refused(name, text):
+    write_run(".PP.", "patient 1")
+    with pytest.raises(InputError, match="Name the file after its video"):
+        evaluate_events("out", write_labels(text, name))
 
 
 def test_a_model_and_its_stored_results_score_alike(ctrt, monkeypatch):

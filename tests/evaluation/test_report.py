@@ -28,7 +28,7 @@ def test_names_stay_text(tmp_path, ctrt, protocol):
     page = (tmp_path / "a.html").read_text(encoding="utf-8")
     assert not re.search("<[bius]>", page) and "&lt;b&gt;x" in page
     sources = re.findall(r'(?:src|href)="([^"]*)"', page)
-    assert len(sources) == 9 and all(source.startswith("data:image/") for source in sources)
+    assert len(sources) == 5 and all(source.startswith("data:image/") for source in sources)
     assert maps.name in unescape(base64.b64decode(sources[0].partition(",")[2]).decode())
     rows = list(csv.DictReader((tmp_path / "a.csv").read_text(encoding="utf-8").splitlines()))
     assert {row["image"] for row in rows} == {"<b>x", "'=1+1", '"><i>', "'@a,b", "息肉"}
@@ -43,7 +43,7 @@ def test_the_paper_beside_the_users_numbers(tmp_path):
     assert table.rows[0] == ["masks", "1.000 / 1.000"]
     assert ["ColonFormer-L (paper, Table 1)", "0.906 / 0.842"] in table.rows
     assert table.rows[-1] == ["ColonFormer-XS (paper, Table 6)", "0.879 / 0.808"]
-    assert "60 in the paper" in table.note and "--protocol colonformer" in table.note
+    assert "(1, not 60)" in table.note and "--protocol colonformer" in table.note
 
 
 def test_looking_up_the_papers_figures():

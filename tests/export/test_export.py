@@ -130,6 +130,13 @@ def test_someone_elses_files_are_never_replaced(ctrt, small_checkpoint, names, t
     assert contents(out) == dict.fromkeys(names, b"mine")
 
 
+def test_a_replaced_bundles_gate_report_goes_with_it(ctrt, small_checkpoint, bundle):
+    report = bundle.with_name(f"{bundle.name}.gate.html")
+    report.write_text("PASSED")
+    done = ctrt("export", "--checkpoint", small_checkpoint, "--no-engine", "--out", bundle)
+    assert (done.code, report.exists()) == (0, False)
+
+
 def test_untrained_weights_never_replace_a_trained_bundle(ctrt, bundle):
     code, _, err = ctrt("export", "--variant", "XXS", "--encoder", "pvt", "--out", bundle)
     assert (code, "holds a trained model" in err) == (2, True)

@@ -28,11 +28,17 @@ def test_options_override_a_profile_and_drop_what_no_longer_applies():
     assert (profile.engine, profile.contract(WEIGHTS).frame.color) == (True, None)
 
 
+@pytest.mark.parametrize(("crop", "box"), [([2, 4, 20, 10], Box(2, 4, 20, 10)), ("none", None)])
+def test_a_crop_as_a_list_or_as_none(crop, box):
+    assert Profile.load(frame="64x48", crop=crop).frame_format().crop == box
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
         (b'presicion = "fp16"', "presicion"),
         (b"[gate]\nmean_agreement = 99", "mean_agreement"),
+        (rb'target = "C:\Users"', "single quotes"),
         (b"frame = 1920x1080", "not valid TOML"),
         ('precision = "fp16"'.encode("utf-16"), "UTF-8"),
     ],

@@ -156,6 +156,19 @@ def test_a_failure_stays_recorded_until_the_same_run_passes(lossy, reference, da
     assert [check.passed for check in Bundle.open(lossy).manifest.checks] == [True, True]
 
 
+def test_a_pass_on_other_frames_does_not_hide_the_bar(ctrt, lossy, reference, data, tmp_path):
+    verify(lossy, reference, data)
+    easy = write_set(tmp_path / "easy", {"large": [LARGE]})
+    done = ctrt("verify", lossy, "--reference", reference, "--data", easy)
+    assert (done.code, "PASSED" in done.out) == (1, True)
+    assert "failed the parity gate on data" in done.err
+
+
+def test_a_second_data_option_is_not_dropped(ctrt, good, reference, data):
+    done = ctrt("verify", good, "--reference", reference, "--data", data, f"--data={data}")
+    assert done.code == 2 and "Give --data only once" in done.err
+
+
 def test_the_wrong_reference_does_not_condemn_a_bundle(lossy, reference, data):
     reseal(reference, checkpoint_sha256="d" * 64)
     result = verify(lossy, reference, data)
@@ -268,7 +281,8 @@ def test_a_bundle_as_reference_needs_no_torch(lossy, reference, data, tmp_path):
 
 def test_bad_input_is_refused_and_nothing_is_recorded(ctrt, good, reference, data, tmp_path):
     def refusal(*options, bundle=good, code=2):
-        outcome = ctrt("verify", bundle, "--reference", reference, "--data", data, *options)
+        given = {"--reference": reference, "--data": data} | dict([options] if options else [])
+        outcome = ctrt("verify", bundle, *(word for pair in given.items() for word in pair))
         assert outcome.code == code, outcome.err
         return outcome.err
 

@@ -1,5 +1,7 @@
+import argparse
 import os
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -71,6 +73,12 @@ def test_every_tensor_is_accounted_for(published, change, cause, tmp_path):
     state = {name: tensor for name, tensor in (published | change).items() if tensor is not None}
     with pytest.raises(InputError, match=cause):
         load_checkpoint(saved(tmp_path, state))
+
+
+def test_scores_and_options_beside_the_weights_are_passed_over(published, tmp_path):
+    extras = {"best_dice": np.float64(0.9), "args": argparse.Namespace(epochs=20)}
+    checkpoint = load_checkpoint(saved(tmp_path, {"state_dict": published} | extras))
+    assert checkpoint.info.architecture.variant == "XS"
 
 
 def test_pickled_code_is_refused_and_not_run(tmp_path):

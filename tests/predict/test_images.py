@@ -124,7 +124,7 @@ def test_sources_with_one_stem_each_keep_their_result(predict, files, names):
 def test_a_second_run_refreshes_its_own_results_only(predict):
     predict(save("a.png"), save("b.png"))
     (OUT / "notes.txt").write_text("mine")
-    assert predict(save("a.png", picture(None)), "--no-overlays").code == 0
+    assert predict("a.png", "--crop", "0,0,60,60", "--no-overlays").code == 0
     assert not mask("a").any()
     assert not (OUT / "overlays/a.jpg").exists()  # it would show the old mask
     assert mask("b").any()
@@ -135,6 +135,7 @@ def test_a_second_run_refreshes_its_own_results_only(predict):
     ("change", "arguments", "reason"),
     [
         (lambda: save(OUT / "masks/a.png"), ["a.png"], "changed since"),
+        (lambda: save("a.png", picture(None)), ["a.png"], "an earlier file"),
         (lambda: save("other/a.png"), ["other"], "the result for"),
         (lambda: None, [OUT / "masks"], "the result for"),
         (lambda: save("set/masks/a.png"), ["a.png", "--out", "set"], "not written by"),
@@ -221,3 +222,25 @@ def test_an_unreadable_image_does_not_stop_the_search_for_the_crop(predict):
 def test_the_demonstration_model_is_announced_when_it_is_the_default(predict):
     assert "demonstration model" in predict(save("a.png")).err
     assert "demonstration model" not in predict("a.png", "--model", "mine").err
+
+
+def test_a_folder_of_data_sets_is_predicted_and_scored(predict, ctrt):
+    truth = (picture() == POLYP).all(2)
+    for image, labels in {"A/images/7": ["A/masks/7"], "B/8": ["B/p8", "B/cp8"]}.items():
+        save(f"sets/{image}.png")
+        for label in labels:
+            save(f"sets/{label}.png", truth)
+    assert predict("sets").code == 0
+    masks = {path.relative_to(OUT).as_posix() for path in OUT.glob("masks/**/*.png")}
+    assert masks == {"masks/A/7.png", "masks/B/8.png"}
+    assert ctrt("eval", "--predictions", OUT, "--data", "sets").code == 0
+    assert "named as masks: p8.png" in predict("sets/B", "--out", "b").err
+    assert [path.name for path in Path("b/masks").iterdir()] == ["8.png"]
+
+
+def test_pictures_in_other_formats_are_named(predict):
+    save("in/a.png")
+    for name in ("b.HEIC", "README.txt"):
+        Path("in", name).touch()
+    done = predict("in")
+    assert done.code == 0 and "not read: b.HEIC\n" in done.err

@@ -118,10 +118,57 @@ def test_a_cut_off_file_gives_what_it_has_and_the_others_are_finished(predict):
     assert states("whole") == "..."
 
 
+def results():
+    return {path: path.read_bytes() for path in OUT.rglob("*") if path.is_file()}
+
+
+def stop_at(monkeypatch, frame, kind=signal.SIGINT):
+    calls = iter(range(1000))
+    stop = lambda: next(calls) == frame and signal.raise_signal(kind)  # noqa: E731
+    use_blue_finder(monkeypatch, before_each=stop)
+
+
 def test_a_second_run_leaves_no_old_events(predict):
     predict(video("PPP"))
-    assert predict(video("...")).code == 0
-    assert {path.name for path in (OUT / "events/case").iterdir()} == {"events.json", "events.html"}
+    assert (OUT / "events/case/events.csv").read_text().splitlines()[1] == "1,0.0,0.2,0,2"
+    for _ in range(2):
+        assert predict("case.mp4", "--alarm", "on_ms=900").code == 0
+    assert {path.stem for path in (OUT / "events/case").iterdir()} == {"events"}
+    assert states() == "..." and not list(OUT.glob(".draft*"))
+
+
+def test_a_stopped_run_never_replaces_a_complete_one(predict, monkeypatch):
+    predict(video("P" * 100))
+    before = results()
+    stop_at(monkeypatch, 10)
+    done = predict("case.mp4")
+    assert (done.code, results()) == (130, before)
+    assert "are kept" in done.err
+
+
+def test_another_recording_of_the_same_name_replaces_nothing(predict):
+    predict(video("PPP"))
+    before = results()
+    done = predict(video("....."))
+    assert (done.code, results()) == (2, before)
+    assert "an earlier file" in done.err
+
+
+def test_a_cut_off_file_can_be_copied_again(predict):
+    whole = video("P" * 40, "case.avi", codec="MJPG").read_bytes()
+    Path("case.avi").write_bytes(whole[: len(whole) // 2])
+    assert predict("case.avi").code == 2
+    Path("case.avi").write_bytes(whole)
+    assert (predict("case.avi").code, len(lines())) == (0, 40)
+
+
+def test_a_partial_run_is_not_scored(predict, ctrt, monkeypatch):
+    stop_at(monkeypatch, 10)
+    predict(video("P" * 100))
+    Path("case.csv").write_text("start_frame,end_frame\n0,1\n")
+    for stored in (OUT, OUT / "case.jsonl"):
+        done = ctrt("eval", "--predictions", stored, "--labels", "case.csv")
+        assert done.code == 2 and "do not cover the whole video" in done.err
 
 
 def test_a_name_stays_text_on_the_page(predict):
@@ -133,14 +180,18 @@ def test_a_name_stays_text_on_the_page(predict):
 
 def test_a_bundle_whose_crop_hides_the_picture_gets_a_warning(predict, monkeypatch):
     use_blue_finder(monkeypatch, frame=FrameFormat(SIZE, crop=Box(0, 0, 70, 120)))
-    assert "leaves out part of this recording's picture" in predict(video("P", view=VIEW)).err
+    assert "leaves out part of the picture" in predict(video("P", view=VIEW)).err
 
 
-def test_ctrl_c_closes_the_files_and_says_so(predict, monkeypatch):
-    calls = iter(range(1000))
-    stop = lambda: next(calls) == 20 and signal.raise_signal(signal.SIGINT)  # noqa: E731
-    use_blue_finder(monkeypatch, before_each=stop)
-    assert predict(video("P" * 200), video("P", "next.mp4")).code == 130
+@pytest.mark.parametrize("kind", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_request_to_stop_closes_the_files_and_says_so(predict, monkeypatch, kind):
+    kind = getattr(signal, kind)
+    previous = signal.signal(kind, signal.default_int_handler)  # the tests may run under nohup
+    stop_at(monkeypatch, 20, kind)
+    done = predict(video("P" * 200), video("P", "next.mp4"))
+    signal.signal(kind, previous)
+    assert done.code == 130 and "Not started: next.mp4" in done.err
+    assert "did not reach the end" in (OUT / "events/case/events.html").read_text()
     assert 0 < len(lines()) == len(list(VideoFile(OUT / "overlays/case.mp4"))) < 200
     assert (summary()["interrupted"], len(summary()["events"])) == (True, 1)
     assert not (OUT / "next.jsonl").exists()

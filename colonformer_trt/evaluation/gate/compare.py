@@ -13,6 +13,7 @@ from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.manifest import Check, Contract, Manifest
 from colonformer_trt.core.options import choose
 from colonformer_trt.core.progress import track
+from colonformer_trt.data.field_of_view import crop_doubt
 from colonformer_trt.data.pixels import batched, encode_frame, resize
 from colonformer_trt.evaluation.gate.agreement import Agreement, FrameAgreement
 from colonformer_trt.evaluation.gate.dice import DiceChanges
@@ -74,6 +75,8 @@ def run_gate(
     worst_float = float(np.finfo(np.float32).max)
     known_error = known_error if known_error < worst_float else worst_float
     measured = tally.measured | {"known_answer_error": known_error}
+    contract = manifest.contract
+    doubt = crop_doubt(data.path, contract.frame) if contract.fixed_frame else None
     unlike = list(_reference_caveats(manifest, reference))
     breached = breaches(measured, allowed)
     check = Check(
@@ -100,7 +103,7 @@ def run_gate(
         reference_checkpoint_sha256=reference.checkpoint_sha256,
         dice=tally.dice,
         worst=tally.worst,
-        caveats=[*_run_caveats(manifest, check), *unlike, *data.problems],
+        caveats=[*filter(None, [doubt]), *_run_caveats(manifest, check), *unlike, *data.problems],
     )
 
 

@@ -5,7 +5,7 @@ from colonformer_trt.core.text import counted
 from colonformer_trt.evaluation.gate.agreement import FrameAgreement
 from colonformer_trt.evaluation.gate.dice import SMALL_POLYP
 from colonformer_trt.evaluation.gate.limits import AT_LEAST
-from colonformer_trt.evaluation.gate.results import Diagnosis, Verification
+from colonformer_trt.evaluation.gate.results import GATE_ON_OTHER_MODEL, Diagnosis, Verification
 from colonformer_trt.report.table import MISSING, TextTable
 
 # Each measure's label and number format, the gravest first.
@@ -36,7 +36,8 @@ def headline(result: Verification) -> str:
     frames = counted(check.frames, "frame")
     opening = f"{result.verdict.upper()}: {subject}"
     if result.verdict == "failed":
-        return f"{opening} disagrees with the reference. {_reasons(result)}"
+        other = ", which is another model" * (check.name == GATE_ON_OTHER_MODEL)
+        return f"{opening} disagrees with the reference{other}. {_reasons(result)}"
     if result.verdict == "inconclusive":
         seen, needed = check.measured["lesion_frames"], check.limits["lesion_frames"]
         return (
@@ -105,7 +106,7 @@ def _figures(result: Verification, name: str) -> tuple[str, str]:
 def _reasons(result: Verification) -> str:
     broken = [name for name in _MEASURES if name in result.breaches]
     return " ".join(
-        "{}: {} ({}).".format(_MEASURES[name][0], *_figures(result, name)) for name in broken[:3]
+        "{}: {} ({}).".format(_MEASURES[name][0], *_figures(result, name)) for name in broken
     )
 
 
@@ -128,7 +129,13 @@ def _measures(result: Verification) -> TextTable:
 def _dice(result: Verification) -> TextTable:
     groups = [*result.dice.sets.items(), (f"Polyps under {SMALL_POLYP:.0%}", result.dice.small)]
     rows = [
-        [name, str(one.images), f"{one.reference:.4f}", f"{one.bundle:.4f}", f"{0 - one.loss:+.4f}"]
+        [
+            name,
+            str(one.images),
+            f"{one.reference:.4f}",
+            f"{one.bundle:.4f}",
+            f"{0 - round(one.loss, 4):+.4f}",
+        ]
         for name, one in groups
         if one.images
     ]

@@ -6,11 +6,9 @@ from typing import Literal
 from colonformer_trt.core.frames import Box, BoxLike, Size
 from colonformer_trt.core.manifest import Contract
 from colonformer_trt.core.progress import note
-from colonformer_trt.data.field_of_view import FieldOfView
+from colonformer_trt.data.field_of_view import FieldOfView, crop_doubt
 
 Crop = Box | Literal["auto", "none"] | None  # None: what suits the source and the model
-
-_LEAST_SEEN = 0.9
 
 
 def parse_crop(crop: BoxLike | None) -> Crop:
@@ -21,7 +19,12 @@ def parse_crop(crop: BoxLike | None) -> Crop:
 
 
 def choose_view(
-    crop: Crop, contract: Contract, size: Size, find: Callable[[], FieldOfView], *, recording: bool
+    crop: Crop,
+    contract: Contract,
+    size: Size,
+    find: Callable[[], FieldOfView],
+    *,
+    recording: str | None,
 ) -> Box:
     """Unasked, only a recording is searched: a camera's first frames say little about the rest."""
     own = contract.frame.own_view(size) if contract.fixed_frame else None
@@ -37,17 +40,6 @@ def choose_view(
             f"The bundle takes {contract.frame} frames. "
             f"The part {view} of these {size} frames is scaled to fit it."
         )
-    elif (
-        crop is None and recording and own and _share_inside(found := find().box, own) < _LEAST_SEEN
-    ):
-        note(
-            f"warning: the bundle's crop {own} leaves out part of this recording's picture, "
-            f"{found}. Use --crop auto to see it all, or export again with --crop {found}."
-        )
+    elif crop is None and recording and own and (doubt := crop_doubt(recording, contract.frame)):
+        note(f"warning: {doubt} For this run, use --crop auto.")
     return view
-
-
-def _share_inside(box: Box, outer: Box) -> float:
-    width = min(box.x + box.width, outer.x + outer.width) - max(box.x, outer.x)
-    height = min(box.y + box.height, outer.y + outer.height) - max(box.y, outer.y)
-    return max(width, 0) * max(height, 0) / (box.width * box.height)

@@ -6,17 +6,24 @@ refresh a result, while an input, a mask corrected by hand or another source's r
 
 import json
 import os
+import re
+import shutil
 import threading
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from colonformer_trt.core.errors import InputError, name_some
+from colonformer_trt.core.progress import note
 from colonformer_trt.data.images import list_images, list_visible
 from colonformer_trt.report.outputs import check_output
 from colonformer_trt.runtime.predict.sources import Source
+from colonformer_trt.runtime.predict.summary import EVENTS_JSON, says_complete
 
 LEDGER = ".ctrt-predict.jsonl"
+
+_EVENT_FILE = re.compile(r"events\.(json|html|csv)|[0-9]{4,}\.jpg")
 
 
 class OutputFolder:
@@ -25,12 +32,6 @@ class OutputFolder:
         self._ledger = self.path / LEDGER
         check_output(self._ledger, [".jsonl"])
         self._lock = threading.Lock()
-        self._written: dict[str, tuple[str, list[int] | None]] = {}
-        with suppress(FileNotFoundError), self._ledger.open("rb") as lines:
-            for line in lines:
-                with suppress(ValueError, TypeError):  # a line cut short by a full disk
-                    name, origin, stamp = json.loads(line)
-                    self._written[name] = origin, stamp
 
     def image_files(self, source: Source) -> list[Path]:
         """The mask, the overlay and the regions."""
@@ -44,14 +45,17 @@ class OutputFolder:
 
     def check_free(self, sources: Sequence[Source]) -> None:
         """Refuse, before any work, if a result would take the place of anything else."""
-        wanted = [(path, source) for source in sources for path in self._files(source)]
-        for folder in {path.parent for path, _ in wanted}:
+        entries, folders, clashes = self._entries(), set(), []
+        for source in sources:
+            for path in self._files(source):
+                folders.add(path.parent)
+                if os.path.lexists(path):
+                    name = self._name(path)
+                    if reason := self._objection(path, source, entries.get(name)):
+                        clashes.append(f"{name} ({reason})")
+        del entries
+        for folder in folders:
             check_output(folder / LEDGER, [".jsonl"])
-        clashes = [
-            f"{self._name(path)} ({reason})"
-            for path, source in wanted
-            if (reason := self._objection(path, source))
-        ]
         clashes += (f"{self._name(path)} (another mask)" for path in self._rival_masks(sources))
         if clashes:
             raise InputError(
@@ -60,10 +64,31 @@ class OutputFolder:
             )
 
     def clear(self, source: Source) -> None:
-        """Remove the source's earlier results, so that none is mistaken for a new one."""
+        """After `check_free`: remove earlier results, so that none is mistaken for a new one."""
         for path in self._files(source):
-            if not self._objection(path, source):
+            if not path.is_dir():
                 path.unlink(missing_ok=True)
+
+    @contextmanager
+    def renewing(self, source: Source) -> Iterator["OutputFolder"]:
+        """Where to record a video. Complete results give way only to complete results."""
+        if not self._holds_complete(source):
+            self.clear(source)
+            yield self
+            return
+        draft = OutputFolder(self.path / f".draft-{zlib.crc32(os.fsencode(source.name)):08x}")
+        shutil.rmtree(draft.path, ignore_errors=True)  # left by a kill
+        try:
+            yield draft
+            if not draft._holds_complete(source):
+                note(f"The earlier results for {source.label} are complete, and are kept.")
+                return
+            self.clear(source)
+            for file in filter(Path.is_file, draft._files(source)):
+                with self.writing(source, target := self.path / draft._name(file)):
+                    shutil.move(file, target)
+        finally:
+            shutil.rmtree(draft.path, ignore_errors=True)
 
     @contextmanager
     def writing(self, source: Source, *paths: Path) -> Iterator[None]:
@@ -80,28 +105,49 @@ class OutputFolder:
         if source.kind == "image":
             return self.image_files(source)
         *files, events = self.video_files(source)
-        return files + (list_visible(events) if events.is_dir() else [events])
+        if not events.is_dir():
+            return [*files, events]
+        return files + [path for path in list_visible(events) if _EVENT_FILE.fullmatch(path.name)]
 
-    def _objection(self, path: Path, source: Source) -> str | None:
-        if not os.path.lexists(path):
-            return None
-        origin, stamp = self._written.get(self._name(path), (None, None))
-        if origin is None:
+    def _holds_complete(self, source: Source) -> bool:
+        return says_complete(self.video_files(source)[2] / EVENTS_JSON)
+
+    def _entries(self) -> dict[str, bytes]:
+        """Each file's latest line, which takes less memory than what it holds."""
+        entries = {}
+        with suppress(FileNotFoundError), self._ledger.open("rb") as lines:
+            for line in lines:
+                with suppress(ValueError, TypeError):  # a line cut short by a full disk
+                    name, _, _, _ = json.loads(line)
+                    entries[name] = line
+        return entries
+
+    def _objection(self, path: Path, source: Source, entry: bytes | None) -> str | None:
+        if entry is None:
             return "not written by ctrt-predict"
-        if source.kind == "camera" or origin != _origin(source):
+        _, stamp, origin, origin_stamp = json.loads(entry)
+        now, stamp_now = _origin(source)
+        if source.kind == "camera" or origin != now:
             return f"the result for {origin}"
+        # A recording that was cut short is meant to be copied again.
+        if origin_stamp != stamp_now and (source.kind == "image" or self._holds_complete(source)):
+            return f"the result for an earlier file at {origin}"
         return "changed since it was written" if stamp not in (None, _stamp(path)) else None
 
     def _rival_masks(self, sources: Sequence[Source]) -> list[Path]:
         """In a data set's own folder, `masks/7.png` would land beside the true `masks/7.jpg`."""
-        masks = {self.image_files(source)[0] for source in sources if source.kind == "image"}
-        folders = filter(Path.is_dir, {mask.parent for mask in masks})
-        present = (path for folder in folders for path in list_images(folder))
-        return [path for path in present if path not in masks and path.with_suffix(".png") in masks]
+        names = {f"masks/{source.name}.png" for source in sources if source.kind == "image"}
+        folders = filter(Path.is_dir, {(self.path / name).parent for name in names})
+        return [
+            path
+            for folder in folders
+            for path in list_images(folder)
+            if path.suffix != ".png" and self._name(path.with_suffix(".png")) in names
+        ]
 
     def _enter(self, source: Source, files: Iterable[tuple[Path, list[int] | None]]) -> None:
         origin = _origin(source)
-        lines = [json.dumps([self._name(path), origin, stamp]) + "\n" for path, stamp in files]
+        lines = [json.dumps([self._name(path), stamp, *origin]) + "\n" for path, stamp in files]
         with self._lock, self._ledger.open("a") as ledger:
             ledger.write("".join(lines))
 
@@ -109,13 +155,25 @@ class OutputFolder:
         return path.relative_to(self.path).as_posix()
 
 
-def _origin(source: Source) -> str:
-    return source.label if source.kind == "camera" else os.path.realpath(source.address)
+def is_partial(lines: Path) -> bool:
+    """Whether the run that wrote a video's lines says that it did not reach the end."""
+    stem = lines.absolute().with_suffix("")
+    summaries = (out / "events" / stem.relative_to(out) / EVENTS_JSON for out in stem.parents)
+    summary = next(filter(Path.is_file, summaries), None)
+    return summary is not None and not says_complete(summary)
 
 
-def _stamp(path: Path) -> list[int]:
+def _origin(source: Source) -> tuple[str, list[int]]:
+    """With its size and time, since recorders give each card's first file the same name."""
+    if source.kind == "camera":
+        return source.label, []
+    path = os.path.realpath(source.address)
+    return path, _stamp(path)
+
+
+def _stamp(path: Path | str) -> list[int]:
     """Empty for a file that is not there."""
     with suppress(FileNotFoundError):
-        status = path.lstat()
+        status = os.lstat(path)
         return [status.st_size, status.st_mtime_ns]
     return []

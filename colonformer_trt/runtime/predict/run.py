@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from colonformer_trt.core.errors import CtrtError, InputError
+from colonformer_trt.core.errors import CtrtError, InputError, name_some
 from colonformer_trt.core.frames import BoxLike, Size
 from colonformer_trt.core.progress import note, track
 from colonformer_trt.data.field_of_view import (
@@ -112,6 +112,8 @@ def predict(
             done.errors += summary.errors
             if summary.interrupted:
                 done.interrupted = source.kind != "camera"  # which has no other way to end
+                if rest := moving[moving.index(source) + 1 :]:
+                    note(f"Not started: {name_some([each.label for each in rest])}")
                 break
     return done
 
@@ -153,7 +155,8 @@ def _video(
         reader = Camera(source.address, source.label, wanted)
         find = partial(_camera_field_of_view, reader)
     try:
-        view = choose_view(options.crop, contract, reader.size, find, recording=recording)
+        path = source.address if recording else None
+        view = choose_view(options.crop, contract, reader.size, find, recording=path)
     except InputError as error:
         raise InputError(f"{source.label}: {error}") from None
     if isinstance(reader, VideoFile):
@@ -174,13 +177,16 @@ def _video(
         alarm=options.alarm,
         live=not isinstance(reader, VideoFile),
     )
-    recorder = Recorder(source, folder, summary)
-    recorder.record(steps, alarm, total=total, overlays=options.overlays, show=options.show)
-    if reader.problem and not summary.interrupted:
-        summary.errors.append(InputError(reader.problem))
-    if recording and video.remark:
-        note(video.remark)
-    recorder.write_summary()
+    with folder.renewing(source) as place:
+        recorder = Recorder(source, place, summary)
+        recorder.record(steps, alarm, total=total, overlays=options.overlays, show=options.show)
+        if reader.problem and not summary.interrupted:
+            summary.errors.append(InputError(reader.problem))
+        if recording and video.remark:
+            note(video.remark)
+        ended_early = any(isinstance(error, InputError) for error in summary.errors)
+        summary.complete = not recording or not (ended_early or summary.interrupted)
+        recorder.write_summary()
     return summary
 
 

@@ -2,18 +2,23 @@
 
 import os
 import re
+import sys
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from colonformer_trt.core.errors import InputError, name_some
+from colonformer_trt.core.progress import note
 from colonformer_trt.data.images import is_image, list_visible
+from colonformer_trt.data.layouts import find_layouts
+from colonformer_trt.data.pairing import split_mixed
 from colonformer_trt.data.video import is_video
 
 Kind = Literal["image", "video", "camera"]
 
+_UNREAD_SUFFIXES = (".dcm", ".dicom", ".heic", ".heif", ".avif", ".gif", ".jp2", ".jxl")
 _STREAM = re.compile(r"(rtsps?|rtmp|rtp|udp|tcp|srt|https?)://(?:[^/]*@)?([^/?]*)", re.IGNORECASE)
 
 
@@ -29,16 +34,24 @@ class Source(NamedTuple):
         return f"{stream[1]}://{stream[2]}" if stream else self.address
 
 
+class _File(NamedTuple):
+    address: str
+    folder: str  # absolute
+    stem: str  # after its set's name, in a folder of data sets
+
+
 def find_sources(given: Iterable[Path | str]) -> list[Source]:
     """Expand folders, and drop repeats. No two sources get the same name."""
-    files: dict[Path, Path] = {}
+    files: dict[str, _File] = {}
     cameras = []
     for address in map(str, given):
         if _is_camera(address):
             cameras.append(address)
             continue
-        for path in _files(Path(address)):
-            files.setdefault(Path(os.path.abspath(path)), path)  # noqa: PTH100 (keeps links)
+        for path, set_name in _files(Path(address)):
+            place = Path(os.path.abspath(path))  # noqa: PTH100 (keeps links)
+            file = _File(str(path), sys.intern(str(place.parent)), set_name + place.stem)
+            files.setdefault(str(place), file)
     if cameras and len(cameras) + len(files) > 1:
         raise InputError("A camera runs until it is stopped, so it must be the only source.")
     if cameras:
@@ -47,8 +60,8 @@ def find_sources(given: Iterable[Path | str]) -> list[Source]:
     if not files:
         raise InputError("Give an image, a video, a folder or a camera.")
     return [
-        Source("image" if is_image(path) else "video", str(path), name)
-        for path, name in zip(files.values(), _names(list(files)), strict=True)
+        Source("image" if is_image(file.address) else "video", file.address, name)
+        for file, name in zip(files.values(), _names(files.values()), strict=True)
     ]
 
 
@@ -59,7 +72,8 @@ def _is_camera(address: str) -> bool:
     return bool(re.fullmatch(r"[0-9]{1,3}", address)) and not path.exists()
 
 
-def _files(path: Path) -> list[Path]:
+def _files(path: Path) -> list[tuple[Path, str]]:
+    """Each file, and the sub-folder that its results go in."""
     if not path.exists():
         raise InputError(f"There is no file or folder at {path}.")
     if not path.is_dir():
@@ -68,10 +82,22 @@ def _files(path: Path) -> list[Path]:
                 f"{path} is not named as an image (.jpg, .png, .tif, ...) or a video (.mp4, .avi, "
                 ".mkv, ...). If it is a model, put --model before it."
             )
-        return [path]
+        return [(path, "")]
     entries = list_visible(path)
-    if files := [entry for entry in entries if _is_media(entry) and not entry.is_dir()]:
-        return files
+    if unread := [entry.name for entry in entries if entry.suffix.lower() in _UNREAD_SUFFIXES]:
+        note(f"Left out, as their format is not read: {name_some(unread, 3)}")
+    files = [entry for entry in entries if _is_media(entry) and not entry.is_dir()]
+    images, masks = split_mixed(list(filter(is_image, files)))
+    if masks:
+        note(f"Left out, as they are named as masks: {name_some([m.name for m in masks], 3)}")
+    if files := images + list(filter(is_video, files)):
+        return [(file, "") for file in files]
+    if sets := [layout for layout in find_layouts(path) if layout.masks and layout.images]:
+        return [
+            (image, "".join(f"{part}/" for part in each.folder.relative_to(path).parts))
+            for each in sets
+            for image in each.images
+        ]
     folders = [entry for entry in entries if entry.is_dir()]
     cure = f" Sub-folders are not searched: name one ({name_some(folders, 3)})." if folders else ""
     raise InputError(f"{path} holds no images or videos.{cure}")
@@ -81,16 +107,16 @@ def _is_media(path: Path) -> bool:
     return is_image(path) or is_video(path)
 
 
-def _names(paths: Sequence[Path]) -> list[str]:
+def _names(files: Collection[_File]) -> list[str]:
     """Stems. Where those clash, folders tell files apart, then suffixes, then numbers."""
-    stems = {(path.parent, path.stem.casefold()) for path in paths}
-    across_folders = len({stem for _, stem in stems}) < len(stems)
-    prefixes = _telling_parts({path.parent for path in paths}) if across_folders else {}
-    short = [prefixes.get(path.parent, "") + path.stem for path in paths]
+    homes: dict[str, str] = {}
+    clash = any(homes.setdefault(stem.casefold(), folder) != folder for _, folder, stem in files)
+    prefixes = _telling_parts({file.folder for file in files}) if clash else {}
+    short = [prefixes.get(file.folder, "") + file.stem for file in files]
     uses = Counter(name.casefold() for name in short)
     names, taken = [], set()
-    for path, name in zip(paths, short, strict=True):
-        unique = name = name + path.suffix if uses[name.casefold()] > 1 else name
+    for file, name in zip(files, short, strict=True):
+        unique = name = name + Path(file.address).suffix if uses[name.casefold()] > 1 else name
         number = 1
         while unique.casefold() in taken:  # many file systems ignore letter case
             number += 1
@@ -100,9 +126,9 @@ def _names(paths: Sequence[Path]) -> list[str]:
     return names
 
 
-def _telling_parts(folders: set[Path]) -> dict[Path, str]:
+def _telling_parts(folders: set[str]) -> dict[str, str]:
     """Each folder without the start and end that all share: `A/images`, `B/images` give A/, B/."""
-    parts = {folder: list(folder.parts[1:]) for folder in folders}
+    parts = {folder: list(Path(folder).parts[1:]) for folder in folders}
     for end in (0, -1):
         while all(parts.values()) and len({each[end] for each in parts.values()}) == 1:
             for each in parts.values():

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from itertools import accumulate
 from pathlib import Path
@@ -12,11 +13,18 @@ from colonformer_trt.core.errors import CheckFailed, CtrtError
 from colonformer_trt.core.files import atomic_file
 from colonformer_trt.core.frames import Box, Size
 from colonformer_trt.data.video import clock_text
+from colonformer_trt.report.spreadsheet import write_csv
 from colonformer_trt.runtime.video.alarm import AlarmSettings, State
 from colonformer_trt.runtime.video.events import Event
 from colonformer_trt.runtime.video.streams import Step
 
-EVENTS_JSON, EVENTS_PAGE = "events.json", "events.html"
+EVENTS_JSON, EVENTS_PAGE, EVENTS_CSV = "events.json", "events.html", "events.csv"
+
+
+def says_complete(summary: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return json.loads(summary.read_bytes()).get("complete") is True
+    return False
 
 
 @dataclass
@@ -37,6 +45,8 @@ class VideoSummary:
     end_ms: float = 0.0
     seconds: float = 0.0  # that the run took
     interrupted: bool = False
+    complete: bool = False  # the whole recording was read, or the camera ran until it was stopped
+    overlay: str | None = None  # its path in the output folder
     events: list[Event] = field(default_factory=list)
     errors: list[CtrtError] = field(default_factory=list)
     _ages: Counter[int] = field(default_factory=Counter)  # by tenths of a millisecond
@@ -100,6 +110,12 @@ class VideoSummary:
         }
         with atomic_file(folder / EVENTS_JSON) as partial:
             partial.write_text(json.dumps(record, indent=2) + "\n")
+        rows = (
+            (number, each.start_ms / 1000, each.end_ms / 1000, each.start_frame, each.end_frame)
+            for number, each in enumerate(self.events, start=1)
+        )
+        header = "event", "start_s", "end_s", "start_frame", "end_frame"
+        write_csv(folder / EVENTS_CSV, header, rows)
         write_page(
             folder / EVENTS_PAGE,
             __package__,

@@ -1,8 +1,6 @@
 """One video or camera: a line per frame, the overlay video, and the events."""
 
 import json
-import signal
-import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -19,11 +17,17 @@ from colonformer_trt.report.drawing import shrink
 from colonformer_trt.runtime import overlay
 from colonformer_trt.runtime.predict.folder import OutputFolder
 from colonformer_trt.runtime.predict.sources import Source
-from colonformer_trt.runtime.predict.summary import EVENTS_JSON, EVENTS_PAGE, VideoSummary
+from colonformer_trt.runtime.predict.summary import (
+    EVENTS_CSV,
+    EVENTS_JSON,
+    EVENTS_PAGE,
+    VideoSummary,
+)
 from colonformer_trt.runtime.result import Result
 from colonformer_trt.runtime.video.alarm import Alarm, State
 from colonformer_trt.runtime.video.events import Event, EventFinder
 from colonformer_trt.runtime.video.handover import Channel, consumed
+from colonformer_trt.runtime.video.interruption import interruption
 from colonformer_trt.runtime.video.streams import Step
 from colonformer_trt.runtime.video.window import window
 from colonformer_trt.runtime.video.writer import LIVE_FPS, in_real_time, write_video
@@ -58,11 +62,11 @@ class Recorder:
     ) -> None:
         """Go on until the source ends or the user stops it. Either way the files are complete."""
         summary, finder = self._summary, EventFinder(alarm)
-        self._folder.clear(self._source)
+        self.write_summary()  # so that a run that is killed is known to be partial
         started = time.monotonic()
         try:
             with ExitStack() as stack:
-                stop = stack.enter_context(_interruption())
+                stop = stack.enter_context(interruption())
                 stack.enter_context(self._folder.writing(self._source, self._lines))
                 # Line by line, so that another program can follow a live run.
                 lines = stack.enter_context(self._lines.open("w", buffering=1))
@@ -87,7 +91,7 @@ class Recorder:
         self._keep(finder.finish())
 
     def write_summary(self) -> None:
-        files = (self._events / name for name in (EVENTS_JSON, EVENTS_PAGE))
+        files = (self._events / name for name in (EVENTS_JSON, EVENTS_PAGE, EVENTS_CSV))
         with self._folder.writing(self._source, *files):
             self._summary.write(self._events)
 
@@ -103,7 +107,7 @@ class Recorder:
         if isinstance(step.result, Result):
             overlay.draw_result(frame.bgr, step.result, boxes=step.state is State.POLYP, bgr=True)
         text, colour = _STATUS[step.state]
-        overlay.draw_status(frame.bgr, clock_text(step.time_ms) + text, colour)
+        overlay.draw_status(frame.bgr, f"{clock_text(step.time_ms)} #{frame.number}{text}", colour)
         return frame
 
     def _keep(self, ended: tuple[Event, NDArray[np.uint8]] | None) -> None:
@@ -119,6 +123,7 @@ class Recorder:
 
     @contextmanager
     def _encoder(self) -> Iterator[Callable[[Frame], None]]:
+        self._summary.overlay = self._video.relative_to(self._folder.path).as_posix()
         live, size = self._summary.live, self._summary.size
         fps = min(self._summary.fps, LIVE_FPS) if live else self._summary.fps
 
@@ -143,27 +148,3 @@ def _line(step: Step) -> dict[str, object]:
     if step.age_ms is not None:
         line |= {"age_ms": round(step.age_ms, 1), "dropped": step.dropped}
     return line
-
-
-@contextmanager
-def _interruption() -> Iterator[threading.Event]:
-    """Turn a first Ctrl-C or SIGTERM into a request to stop, so that the video can be closed."""
-    asked = threading.Event()
-    on_main = threading.current_thread() is threading.main_thread()
-    kinds = (signal.SIGINT, signal.SIGTERM) if on_main else ()
-    previous = {kind: signal.getsignal(kind) for kind in kinds}
-
-    def restore() -> None:
-        for kind, handler in previous.items():
-            signal.signal(kind, handler)
-
-    def ask(*_: object) -> None:
-        asked.set()
-        restore()
-
-    for kind in kinds:
-        signal.signal(kind, ask)
-    try:
-        yield asked
-    finally:
-        restore()
