@@ -8,6 +8,7 @@ import msgspec
 
 from colonformer_trt.bench.commands import CommandCosts
 from colonformer_trt.bench.gpu_check import GpuCheck
+from colonformer_trt.bench.growth import Growth, growth_table
 from colonformer_trt.bench.results import Benchmark
 from colonformer_trt.bench.tables import about, remarks, result_tables
 from colonformer_trt.bench.targets import target_table
@@ -56,6 +57,9 @@ def _blocks(folder: Path) -> Iterator[str]:
         )
     yield "## On a CPU"
     yield from _benchmark(cpu, cpu.command) if cpu else ["Not measured."]
+    if growth := _read(folder / "growth.json", Growth):
+        table = growth_table(growth)
+        yield from (f"### {table.title}", _markdown(table), table.note)
     yield "## On a GPU"
     yield from _gpu_check(gpu) if gpu else ["Not measured."]
 

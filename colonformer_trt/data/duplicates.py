@@ -1,7 +1,5 @@
 """Finding one picture in several files, even after it was resized or compressed again."""
 
-from collections.abc import Sequence
-
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -13,22 +11,21 @@ _MOST_ON_AVERAGE = 0.6
 _MOST_IN_ANY_CELL = 10
 
 
-def fingerprint(image: NDArray[np.uint8]) -> NDArray[np.uint8]:
+def fingerprint(image: NDArray[np.uint8]) -> bytes:
     """The mean grey of each cell of a grid laid over the picture."""
     grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
-    return cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA).astype(np.uint8).ravel()
+    return cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA).tobytes()
 
 
-def find_duplicates(fingerprints: Sequence[NDArray[np.uint8]]) -> list[list[int]]:
-    """Groups of indices whose pictures are the same."""
-    if not fingerprints:
-        return []
+def find_duplicates(fingerprints: bytes | bytearray) -> list[list[int]]:
+    """Groups of indices whose pictures are the same, from their fingerprints end to end."""
+    cells = np.frombuffer(fingerprints, np.uint8).reshape(-1, _SIDE**2)
     # In order of brightness, each picture's copies lie in a short run after it.
-    brightness = np.array([cells.mean() for cells in fingerprints])
+    brightness = cells.mean(axis=1)
     order = np.argsort(brightness, kind="stable")
     ends = np.searchsorted(brightness[order], brightness[order] + _MOST_ON_AVERAGE, "right")
-    cells = np.stack([fingerprints[index] for index in order]).astype(np.int16)
-    probes = cells[:, :: _SIDE * 3 + 5].copy()  # a few cells rule out nearly all of that run
+    # A few cells rule out nearly all of that run.
+    probes = cells[order, :: _SIDE * 3 + 5].astype(np.int16)
     free = np.ones(len(order), bool)
     groups = []
     for first, end in enumerate(ends):
@@ -36,7 +33,7 @@ def find_duplicates(fingerprints: Sequence[NDArray[np.uint8]]) -> list[list[int]
             continue
         near = np.abs(probes[first:end] - probes[first]).max(axis=1) <= _MOST_IN_ANY_CELL
         rivals = first + np.flatnonzero(near & free[first:end])
-        gaps = np.abs(cells[rivals] - cells[first])
+        gaps = np.abs(cells[order[rivals]].astype(np.int16) - cells[order[first]])
         same = (gaps.max(axis=1) <= _MOST_IN_ANY_CELL) & (gaps.mean(axis=1) <= _MOST_ON_AVERAGE)
         free[rivals[same]] = False
         if np.count_nonzero(same) > 1:

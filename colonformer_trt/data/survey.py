@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.frames import Size
@@ -87,14 +86,14 @@ class Survey:
 
 class _Reading(NamedTuple):
     size: Size | None
-    fingerprint: NDArray[np.uint8] | None
+    fingerprint: bytes | None
     area: float | None
     faults: list[Fault]
 
 
 def survey_data(folder: Path | str) -> Survey:
     """Read every image and mask in or under `folder`, carrying on past each fault."""
-    sets, pictures, fingerprints = [], [], []
+    sets, pictures, fingerprints = [], [], bytearray()
     for paired in pair_folders(folder):
         found = SetSurvey(paired.name, faults=list(_pairing_faults(paired)))
         files = [*paired.pairing.pairs, *((image, None) for image in paired.pairing.lone_images)]
@@ -106,7 +105,7 @@ def survey_data(folder: Path | str) -> Survey:
             if reading.size and reading.fingerprint is not None:
                 found.sizes[reading.size] += 1
                 pictures.append((paired.name, str(image)))
-                fingerprints.append(reading.fingerprint)
+                fingerprints += reading.fingerprint
             if mask and reading.area is not None:
                 found.samples.append(Sample(image.stem, image, mask))
                 found.areas.append(reading.area)

@@ -70,7 +70,7 @@ def test_a_small_lesion_makes_a_different_picture():
     picture = scene(0, 384, 288)[0]
     changed = picture.copy()
     changed[100:116, 100:116] //= 2
-    assert find_duplicates([fingerprint(each) for each in (picture, changed, picture)]) == [[0, 2]]
+    assert find_duplicates(b"".join(map(fingerprint, (picture, changed, picture)))) == [[0, 2]]
 
 
 def test_the_sheet_never_lands_among_the_data(tmp_path, ctrt):

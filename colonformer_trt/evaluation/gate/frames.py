@@ -84,7 +84,10 @@ class GateData:
             for still in self._stills
         ]
         lines += [f"{sha256(video.path)} {self._every}" for video in self._videos]
-        return hashlib.sha256("".join(f"{line}\n" for line in sorted(lines)).encode()).hexdigest()
+        digest = hashlib.sha256()
+        for line in sorted(lines):
+            digest.update(f"{line}\n".encode())
+        return digest.hexdigest()
 
     def _read(self, still: _Still) -> Picture:
         name = storable(still.image.relative_to(self._root).as_posix())
