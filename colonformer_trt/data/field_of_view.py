@@ -24,6 +24,7 @@ _ABOVE_BLACK = 10
 _LIT_SHARE = 0.25  # of the samples: more than a title card or a flash, less than a dark lumen
 _LEAST_SHARE = 0.15  # of the frame: anything smaller is a highlight in a dark picture
 _LEAST_MOVED_SHARE = 0.01  # of the frame
+_LEAST_MOVING = 0.15  # of the steps between samples: more than title cards give a still panel
 _LEAST_SEEN = 0.9  # of the picture, inside a crop
 _LEAST_FILLED = 0.75  # of a crop, by the picture
 
@@ -91,7 +92,7 @@ def _stills(images: Sequence[Path]) -> Iterator[NDArray[np.uint8]]:
 
 def field_of_view_of(frames: Iterable[NDArray[np.uint8]]) -> FieldOfView:
     """From RGB or BGR frames of one size. In doubt it gives more: a crop can hide a polyp."""
-    times_lit, change, lit_change = _survey(frames)
+    times_lit, change, stays_lit, moves = _survey(frames)
     height, width = times_lit.shape
     whole = FieldOfView(size := Size(width, height), size.whole)
     # Measured against the best-lit pixel, so that black frames do not count.
@@ -104,14 +105,22 @@ def field_of_view_of(frames: Iterable[NDArray[np.uint8]]) -> FieldOfView:
     box = Box(*stats[1 + weights[1:].argmax(), :4].tolist())
     if box.width * box.height < _LEAST_SHARE * width * height:
         return whole
-    # The picture may lie elsewhere for a while. Unlike a title card, it moves there too.
-    _, labels, stats = _solid_regions((times_lit > 1) & ~often_lit)
-    areas = stats[:, cv2.CC_STAT_AREA]
-    moves = np.bincount(labels.ravel(), lit_change.ravel()) > _ABOVE_BLACK * areas
-    others = stats[1:, :4][(moves & (areas > _LEAST_MOVED_SHARE * width * height))[1:]]
-    boxes = np.vstack([astuple(box), others])
+    # The picture may lie elsewhere for a while, long or short. Unlike a card or a panel, it moves.
+    liveliness = moves - np.float32(_LEAST_MOVING) * stays_lit
+    lasting = _lively_boxes(labels, stats, liveliness, _LEAST_SHARE)
+    _, labels, stats = _solid_regions((stays_lit > 0) & ~often_lit)
+    brief = _lively_boxes(labels, stats, liveliness, _LEAST_MOVED_SHARE)
+    boxes = np.vstack([astuple(box), lasting, brief])
     start, end = boxes[:, :2].min(axis=0), (boxes[:, :2] + boxes[:, 2:]).max(axis=0)
     return whole._replace(box=Box(*start.tolist(), *(end - start).tolist()))
+
+
+def _lively_boxes(
+    labels: NDArray[Any], stats: NDArray[Any], liveliness: NDArray[Any], least_share: float
+) -> NDArray[Any]:
+    lively = np.bincount(labels.ravel(), liveliness.ravel()) > 0
+    large = stats[:, cv2.CC_STAT_AREA] > least_share * labels.size
+    return stats[1:, :4][(lively & large)[1:]]
 
 
 def _solid_regions(lit: NDArray[np.bool_]) -> tuple[int, NDArray[Any], NDArray[Any]]:
@@ -122,13 +131,16 @@ def _solid_regions(lit: NDArray[np.bool_]) -> tuple[int, NDArray[Any], NDArray[A
 
 
 def _survey(frames: Iterable[NDArray[np.uint8]]) -> tuple[NDArray[Any], ...]:
-    """How often each pixel is lit, and how far its brightness ranges: in all, and while lit."""
+    """For each pixel: how often it is lit, and how far its level ranges; how often it stays lit
+    from one sample to the next, and how often it changes as it does.
+    """
     levels = (np.maximum(np.maximum(f[..., 0], f[..., 1]), f[..., 2]) for f in frames)
     first = next(levels, None)
     if first is None:
         raise InputError("There are no frames to find the field of view in.")
     times_lit, low, high = np.zeros(first.shape, np.int32), first, first
-    low_lit = np.full_like(first, 255)
+    stays_lit, moves = times_lit.copy(), times_lit.copy()
+    previous, was_lit = first, np.zeros(first.shape, np.bool_)
     for level in chain([first], levels):
         if level.shape != first.shape:
             sizes = " and ".join(str(Size.of(each)) for each in (first, level))
@@ -138,8 +150,10 @@ def _survey(frames: Iterable[NDArray[np.uint8]]) -> tuple[NDArray[Any], ...]:
             )
         times_lit += (lit := _lit(level))
         low, high = np.minimum(low, level), np.maximum(high, level)
-        np.minimum(low_lit, level, out=low_lit, where=lit)
-    return times_lit, high - low, cv2.subtract(high, low_lit)
+        stays_lit += (stays := lit & was_lit)
+        moves += stays & (cv2.absdiff(level, previous) > _ABOVE_BLACK)
+        previous, was_lit = level, lit
+    return times_lit, high - low, stays_lit, moves
 
 
 def _lit(level: NDArray[np.uint8]) -> NDArray[np.bool_]:

@@ -215,9 +215,8 @@ def _match(
         stem = name.rpartition(".")[0] if is_video(name) else name
         video = by_name.get(_folded(name)) or by_name.get(_folded(stem))
         # A column that was not read might tell several videos apart.
-        unnamed = name == labels.file.stem and not labels.ignored
-        paired = where.is_file() or _folded(name) == "labels"
-        if unnamed and paired and len(labelled) == len(videos) == 1:
+        unnamed = name == labels.file.stem and _folded(name) == "labels" and not labels.ignored
+        if unnamed and len(labelled) == len(videos) == 1:
             (video,) = videos
         if video is None:
             cure = "Run that video too, or remove its rows"

@@ -23,7 +23,7 @@ _SPELLINGS = {
 }
 _COLUMNS = {spelling: column for column, spellings in _SPELLINGS.items() for spelling in spellings}
 _YES, _NO = ("1", "yes", "true"), ("", "0", "no", "false", "none", "-")
-_NO_FINDING = re.compile(r"normale?|negative?|clear|healthy|non?[ _-]?(polyp|lesion|finding)s?")
+_NO_FINDING = re.compile(r"normal.*|negative?|clear|healthy|none|false|0|no|non?[ _-]?polyps?")
 _NO_NAME = (*_NO, "na", "n/a", "#n/a", "nan", "null")  # as R, pandas and databases write it
 # A spreadsheet may add ".0" or ",00". With three zeros it could be a thousand.
 _WHOLE_NUMBER = re.compile(r"([0-9]{1,9})(?:[.,]00?)?")

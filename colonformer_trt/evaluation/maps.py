@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError, name_some
 from colonformer_trt.core.files import check_writable
-from colonformer_trt.data.colours import NOISE
 from colonformer_trt.data.datasets import DataSet, Sample
 from colonformer_trt.data.headers import read_header
 from colonformer_trt.data.images import list_images, list_visible, write_image
@@ -19,6 +18,9 @@ from colonformer_trt.data.prefetch import read_ahead
 from colonformer_trt.evaluation.paper import paper_set_name
 from colonformer_trt.evaluation.protocols import COLONFORMER_SIZE, Prediction, Protocol, eight_bit
 
+_SAVED_MARK = ".probabilities"  # or faint maps of a polyp-free set could pass for masks
+_MOST_CLASSES = 8
+
 
 class MapFolder:
     """One method's maps. Making one checks that every image has a map of the right size."""
@@ -26,20 +28,24 @@ class MapFolder:
     def __init__(self, folder: Path, datasets: Sequence[DataSet], protocol: Protocol) -> None:
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder of prediction maps.")
-        self._folder, self._files, self._scales = folder, {}, {}
+        self._folder, self._files = folder, {}
         for dataset in datasets:
             files = _match(_set_folder(folder, dataset, alone=len(datasets) == 1), dataset)
             _check_sizes(files, dataset, protocol)
-            self._files[dataset.name], self._scales[dataset.name] = files, _scale(files)
+            self._files[dataset.name] = files
+        if (folder / _SAVED_MARK).exists():
+            self._scale = _Scale(255, np.dtype(np.uint8), masks=False)
+        else:
+            self._scale = _scale([file for files in self._files.values() for file in files])
 
     @property
     def description(self) -> str:
-        if all(scale.masks for scale in self._scales.values()):
+        if self._scale.masks:
             return f"masks in {self._folder}; not comparable with maps on MAE, curves or pranet"
         return f"prediction maps in {self._folder}"
 
     def predictions(self, dataset: DataSet) -> Iterator[Prediction]:
-        return read_ahead(self._scales[dataset.name].read, self._files[dataset.name])
+        return read_ahead(self._scale.read, self._files[dataset.name])
 
 
 class MapSaver:
@@ -58,6 +64,8 @@ class MapSaver:
             write_image(self._folder / dataset.name / f"{sample.name}.png", levels)
             return prediction
 
+        self._folder.mkdir(parents=True, exist_ok=True)
+        (self._folder / _SAVED_MARK).touch()
         return read_ahead(save, zip(dataset.samples, predictions, strict=True))
 
 
@@ -113,14 +121,17 @@ def _check_sizes(files: Sequence[Path], dataset: DataSet, protocol: Protocol) ->
 
 class _Scale(NamedTuple):
     full: float  # the value that means certainty: 1, 255, 65535, or a folder of masks' one value
+    dtype: np.dtype[Any]
     masks: bool
 
     def read(self, file: Path) -> Prediction:
         values = _read_map(file)
-        if self.masks and 0 < (peak := values.max()) < self.full / 2 and _two_valued(values, peak):
+        peak = values.max()
+        faint_mask = self.masks and peak < self.full / 2 and _two_valued(values, peak)
+        if peak and (values.dtype != self.dtype or peak > self.full or faint_mask):
             raise InputError(
-                f"{file} is a mask of 0 and {peak:g}, among masks of 0 and {self.full:g}. "
-                "Save them all alike."
+                f"{file} holds {values.dtype} values up to {peak:g}, and the maps beside it "
+                f"{self.dtype} values up to {self.full:g}. Save them all alike."
             )
         if values.dtype == np.uint8 and self.full == 255:
             return Prediction(values)
@@ -132,25 +143,26 @@ def _scale(files: Sequence[Path]) -> _Scale:
 
     The first map that finds a polyp usually settles it.
     """
-    peak, alike, masks = 0.0, True, True
+    peak, dtype, alike, masks = 0.0, np.dtype(np.uint8), True, True
     for file in files:
         values = _read_map(file)
         own = float(values.max())
         masks &= _two_valued(values, own)
         alike &= masks and (own == peak or not own or not peak)
-        peak = max(peak, own)
-        if values.dtype == np.uint8 and (peak == 255 or (peak > NOISE and not alike)):
-            return _Scale(255, masks)
-        if values.dtype == np.uint16 and peak > 255 and not alike:
-            return _Scale(65535, masks)
-    if alike or (peak <= 1 and values.dtype.kind == "f"):
-        return _Scale(max(peak, 1), alike)
-    if peak <= NOISE:
+        if own > peak:
+            peak, dtype = own, values.dtype
+        if dtype == np.uint8 and (peak == 255 or (peak > _MOST_CLASSES and not alike)):
+            return _Scale(255, dtype, masks)
+        if dtype == np.uint16 and peak > 255 and not alike:
+            return _Scale(65535, dtype, masks)
+    if alike or dtype.kind == "f":
+        return _Scale(max(peak, 1), dtype, alike)
+    if peak <= _MOST_CLASSES:
         raise InputError(
             f"The maps in {files[0].parent} reach only {peak:g} of 255: they may be class numbers, "
             "or 0/1 masks that JPEG has spoilt. Save them as PNG, from 0 to 255."
         )
-    return _Scale(255, masks)
+    return _Scale(255, dtype, masks)
 
 
 def _two_valued(values: NDArray[Any], peak: float) -> bool:

@@ -41,11 +41,10 @@ def test_a_side_that_is_sometimes_dark_is_kept():
 
 
 def test_a_picture_that_moves_for_a_while_is_kept_and_a_title_card_is_not():
-    frames = [screen(seed) for seed in range(12)]
-    for frame in frames[:2]:
-        frame[:] = 255
+    frames = [screen(seed) for seed in range(24)]
+    frames[0][:], frames[-1][:] = 255, 128
     assert field_of_view_of(frames).box == VIEW
-    for seed, frame in enumerate(frames[:2]):
+    for seed, frame in enumerate(frames[4:6]):
         frame[:] = 0
         frame[10:260, 30:320] = synthetic_scene(VIEW.size, seed)[0]
     assert field_of_view_of(frames).box == Box(30, 10, 430, 250)
@@ -67,6 +66,15 @@ def test_an_export_that_forgets_the_crop_is_refused(ctrt, tmp_path):
     options = "--variant", "XXS", "--frame", SIZE, "--calib", tmp_path, "--out", tmp_path / "b"
     done = ctrt("export", *options)
     assert done.code == 2 and f"--crop {VIEW}" in done.err and "--crop none" in done.err
+
+
+@pytest.mark.parametrize("elsewhere", [2, 5, 6, 12, 20])
+def test_both_places_of_a_picture_are_kept_however_long_each_lasts(elsewhere):
+    frames = np.zeros((24, SIZE.height, SIZE.width, 3), np.uint8)
+    for seed, frame in enumerate(frames):
+        left = 10 if seed < elsewhere else 270
+        frame[10:260, left : left + 200] = synthetic_scene(Size(200, 250), seed)[0]
+    assert field_of_view_of(frames).box == Box(10, 10, 460, 250)
 
 
 def test_in_doubt_it_is_the_whole_frame():

@@ -12,6 +12,8 @@ import pytest
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.data.datasets import DataSet, find_datasets
 from colonformer_trt.evaluation.evaluate import evaluate
+from colonformer_trt.evaluation.maps import MapSaver
+from colonformer_trt.evaluation.protocols import Prediction
 from tests.data.files import disc, paint, save, write_set
 from tests.support import SHARED_DATA, needs_shared
 
@@ -108,10 +110,19 @@ def test_a_faint_map_is_not_taken_for_a_mask(data, maps):
     assert stretched.sets["mine"].false_alarms == 1
 
 
-def test_masks_on_two_scales_are_refused(data, maps):
-    save(maps / "half.png", paint(rows(2), 1))
-    with pytest.raises(InputError, match=r"half\.png is a mask of 0 and 1, among"):
+@pytest.mark.parametrize("name", ["exact", "missed"])
+@pytest.mark.parametrize("level", [np.uint8(1), np.uint16(65535)])
+def test_masks_on_two_scales_are_refused(data, maps, name, level):
+    save(maps / f"{name}.png", rows(2) * level)
+    with pytest.raises(InputError, match="Save them all alike"):
         evaluate(data=data, predictions=maps)
+
+
+def test_faint_maps_of_a_polyp_free_set_raise_no_alarm(tmp_path):
+    (free,) = find_datasets(write_set(tmp_path / "free", {"a": rows(0)}))
+    faint = Prediction(rows(9) * np.float32(1 / 255))
+    list(MapSaver(tmp_path / "saved").saving(free, iter([faint])))
+    assert evaluate(data=free, predictions=tmp_path / "saved").sets["free"].false_alarms == 0
 
 
 def test_class_numbers_are_refused(data, tmp_path):

@@ -234,7 +234,7 @@ def test_a_folder_of_data_sets_is_predicted_and_scored(predict, ctrt):
     masks = {path.relative_to(OUT).as_posix() for path in OUT.glob("masks/**/*.png")}
     assert masks == {"masks/A/7.png", "masks/B/8.png"}
     assert ctrt("eval", "--predictions", OUT, "--data", "sets").code == 0
-    assert "named as masks: p8.png" in predict("sets/B", "--out", "b").err
+    assert "by their names: sets/B/cp8.png, sets/B/p8.png" in predict("sets/B", "--out", "b").err
     assert [path.name for path in Path("b/masks").iterdir()] == ["8.png"]
 
 
@@ -243,4 +243,16 @@ def test_pictures_in_other_formats_are_named(predict):
     for name in ("b.HEIC", "README.txt"):
         Path("in", name).touch()
     done = predict("in")
-    assert done.code == 0 and "not read: b.HEIC\n" in done.err
+    assert done.code == 0 and "another format: in/b.HEIC\n" in done.err
+
+
+def test_results_are_never_taken_for_a_labelled_set(predict):
+    predict(save("study/patient/a.png"), "--out", "study/predictions")
+    done = predict("study")
+    assert done.code == 2 and "name one (study/patient)" in done.err
+
+
+def test_a_rerun_that_cannot_start_keeps_the_earlier_results(predict):
+    predict(save("a.png"))
+    before = contents(OUT)
+    assert (predict("a.png", "--crop", "0,0,1600,120").code, contents(OUT)) == (2, before)

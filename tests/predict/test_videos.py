@@ -146,6 +146,13 @@ def test_a_stopped_run_never_replaces_a_complete_one(predict, monkeypatch):
     assert "are kept" in done.err
 
 
+def test_a_run_that_fails_never_replaces_one_that_did_not(predict, monkeypatch):
+    predict(video("PPP"))
+    before = results()
+    monkeypatch.setattr(np, "isfinite", lambda values: np.zeros(values.shape, bool))
+    assert (predict("case.mp4").code, results()) == (1, before)
+
+
 def test_another_recording_of_the_same_name_replaces_nothing(predict):
     predict(video("PPP"))
     before = results()

@@ -18,10 +18,9 @@ from colonformer_trt.core.errors import InputError, name_some
 from colonformer_trt.core.progress import note
 from colonformer_trt.data.images import list_images, list_visible
 from colonformer_trt.report.outputs import check_output
-from colonformer_trt.runtime.predict.sources import Source
-from colonformer_trt.runtime.predict.summary import EVENTS_JSON, says_complete
-
-LEDGER = ".ctrt-predict.jsonl"
+from colonformer_trt.runtime.predict.sources import LEDGER, Source
+from colonformer_trt.runtime.predict.summary import EVENTS_JSON, Coverage
+from colonformer_trt.runtime.video.interruption import interruption
 
 _EVENT_FILE = re.compile(r"events\.(json|html|csv)|[0-9]{4,}\.jpg")
 
@@ -32,6 +31,7 @@ class OutputFolder:
         self._ledger = self.path / LEDGER
         check_output(self._ledger, [".jsonl"])
         self._lock = threading.Lock()
+        self.discarded = False  # a draft that did not replace the earlier results
 
     def image_files(self, source: Source) -> list[Path]:
         """The mask, the overlay and the regions."""
@@ -71,8 +71,9 @@ class OutputFolder:
 
     @contextmanager
     def renewing(self, source: Source) -> Iterator["OutputFolder"]:
-        """Where to record a video. Complete results give way only to complete results."""
-        if not self._holds_complete(source):
+        """Where to record a video. Results give way only to ones that cover as much of it."""
+        earlier = self._coverage(source)
+        if not earlier.usable:
             self.clear(source)
             yield self
             return
@@ -80,13 +81,14 @@ class OutputFolder:
         shutil.rmtree(draft.path, ignore_errors=True)  # left by a kill
         try:
             yield draft
-            if not draft._holds_complete(source):
-                note(f"The earlier results for {source.label} are complete, and are kept.")
-                return
-            self.clear(source)
-            for file in filter(Path.is_file, draft._files(source)):
-                with self.writing(source, target := self.path / draft._name(file)):
-                    shutil.move(file, target)
+            if draft._coverage(source).supersedes(earlier):
+                self._adopt(draft, source)
+            else:
+                draft.discarded = True
+                note(
+                    f"The earlier results for {source.label} cover more of it, and are kept. "
+                    "To store such a run too, give another --out."
+                )
         finally:
             shutil.rmtree(draft.path, ignore_errors=True)
 
@@ -109,8 +111,17 @@ class OutputFolder:
             return [*files, events]
         return files + [path for path in list_visible(events) if _EVENT_FILE.fullmatch(path.name)]
 
-    def _holds_complete(self, source: Source) -> bool:
-        return says_complete(self.video_files(source)[2] / EVENTS_JSON)
+    def _coverage(self, source: Source) -> Coverage:
+        return Coverage.read(self.video_files(source)[2] / EVENTS_JSON)
+
+    def _adopt(self, draft: "OutputFolder", source: Source) -> None:
+        with interruption() as stop:  # halfway, neither run's results would be whole
+            self.clear(source)
+            for file in filter(Path.is_file, draft._files(source)):
+                with self.writing(source, target := self.path / draft._name(file)):
+                    shutil.move(file, target)
+        if stop.is_set():
+            raise KeyboardInterrupt
 
     def _entries(self) -> dict[str, bytes]:
         """Each file's latest line, which takes less memory than what it holds."""
@@ -130,7 +141,8 @@ class OutputFolder:
         if source.kind == "camera" or origin != now:
             return f"the result for {origin}"
         # A recording that was cut short is meant to be copied again.
-        if origin_stamp != stamp_now and (source.kind == "image" or self._holds_complete(source)):
+        grown = source.kind == "video" and stamp_now[:1] > origin_stamp[:1]
+        if origin_stamp != stamp_now and (not grown or self._coverage(source).complete):
             return f"the result for an earlier file at {origin}"
         return "changed since it was written" if stamp not in (None, _stamp(path)) else None
 
@@ -160,7 +172,7 @@ def is_partial(lines: Path) -> bool:
     stem = lines.absolute().with_suffix("")
     summaries = (out / "events" / stem.relative_to(out) / EVENTS_JSON for out in stem.parents)
     summary = next(filter(Path.is_file, summaries), None)
-    return summary is not None and not says_complete(summary)
+    return summary is not None and not Coverage.read(summary).complete
 
 
 def _origin(source: Source) -> tuple[str, list[int]]:

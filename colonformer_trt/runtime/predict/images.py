@@ -45,7 +45,6 @@ def predict_images(
     unreadable: list[InputError] = []
 
     def read(source: Source) -> tuple[_Picture, Fitted] | InputError:
-        folder.clear(source)
         try:
             picture = read_image(Path(source.address))
         except InputError as error:
@@ -64,6 +63,7 @@ def predict_images(
 
     def write(item: tuple[_Picture, Result | CheckFailed]) -> ImageSummary | CtrtError:
         (source, picture), result = item
+        folder.clear(source)
         if isinstance(result, CheckFailed):
             return CheckFailed(f"{source.address}: {result}")
         _write(folder, source, picture if overlays else None, result, segment)

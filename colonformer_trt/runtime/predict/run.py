@@ -187,6 +187,8 @@ def _video(
         ended_early = any(isinstance(error, InputError) for error in summary.errors)
         summary.complete = not recording or not (ended_early or summary.interrupted)
         recorder.write_summary()
+    if place.discarded:
+        summary.overlay = None
     return summary
 
 

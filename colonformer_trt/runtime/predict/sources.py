@@ -18,6 +18,8 @@ from colonformer_trt.data.video import is_video
 
 Kind = Literal["image", "video", "camera"]
 
+LEDGER = ".ctrt-predict.jsonl"  # every output folder has one
+
 _UNREAD_SUFFIXES = (".dcm", ".dicom", ".heic", ".heif", ".avif", ".gif", ".jp2", ".jxl")
 _STREAM = re.compile(r"(rtsps?|rtmp|rtp|udp|tcp|srt|https?)://(?:[^/]*@)?([^/?]*)", re.IGNORECASE)
 
@@ -44,11 +46,12 @@ def find_sources(given: Iterable[Path | str]) -> list[Source]:
     """Expand folders, and drop repeats. No two sources get the same name."""
     files: dict[str, _File] = {}
     cameras = []
-    for address in map(str, given):
+    addresses = list(map(str, given))
+    for address in addresses:
         if _is_camera(address):
             cameras.append(address)
             continue
-        for path, set_name in _files(Path(address)):
+        for path, set_name in _files(Path(address), several=len(addresses) > 1):
             place = Path(os.path.abspath(path))  # noqa: PTH100 (keeps links)
             file = _File(str(path), sys.intern(str(place.parent)), set_name + place.stem)
             files.setdefault(str(place), file)
@@ -72,7 +75,7 @@ def _is_camera(address: str) -> bool:
     return bool(re.fullmatch(r"[0-9]{1,3}", address)) and not path.exists()
 
 
-def _files(path: Path) -> list[tuple[Path, str]]:
+def _files(path: Path, *, several: bool) -> list[tuple[Path, str]]:
     """Each file, and the sub-folder that its results go in."""
     if not path.exists():
         raise InputError(f"There is no file or folder at {path}.")
@@ -84,23 +87,36 @@ def _files(path: Path) -> list[tuple[Path, str]]:
             )
         return [(path, "")]
     entries = list_visible(path)
-    if unread := [entry.name for entry in entries if entry.suffix.lower() in _UNREAD_SUFFIXES]:
-        note(f"Left out, as their format is not read: {name_some(unread, 3)}")
     files = [entry for entry in entries if _is_media(entry) and not entry.is_dir()]
-    images, masks = split_mixed(list(filter(is_image, files)))
-    if masks:
-        note(f"Left out, as they are named as masks: {name_some([m.name for m in masks], 3)}")
+    images = split_mixed(list(filter(is_image, files)))[0]
+    folders = [entry for entry in entries if entry.is_dir() and not _holds_results(entry, path)]
+    _leave_out("in another format", (e for e in entries if e.suffix.lower() in _UNREAD_SUFFIXES))
+    _leave_out("as masks, by their names", sorted(set(filter(is_image, files)) - set(images)))
     if files := images + list(filter(is_video, files)):
+        _leave_out("as sub-folders", folders)
         return [(file, "") for file in files]
-    if sets := [layout for layout in find_layouts(path) if layout.masks and layout.images]:
+    groups = [each for each in find_layouts(path) if not _holds_results(each.folder, path)]
+    if sets := [each for each in groups if each.masks and each.images]:
+        _leave_out("beside the labelled sets", (each.folder for each in groups if not each.masks))
+        own_name = (path.absolute().name,) * several
         return [
-            (image, "".join(f"{part}/" for part in each.folder.relative_to(path).parts))
+            (image, "".join(f"{part}/" for part in each.folder.relative_to(path).parts or own_name))
             for each in sets
             for image in each.images
         ]
-    folders = [entry for entry in entries if entry.is_dir()]
     cure = f" Sub-folders are not searched: name one ({name_some(folders, 3)})." if folders else ""
     raise InputError(f"{path} holds no images or videos.{cure}")
+
+
+def _holds_results(folder: Path, top: Path) -> bool:
+    """Overlays beside their masks would pass for a labelled set."""
+    places = (place for place in (folder, *folder.parents) if place.is_relative_to(top))
+    return any((place / LEDGER).exists() for place in places)
+
+
+def _leave_out(why: str, paths: Iterable[Path]) -> None:
+    if names := list(paths):
+        note(f"Left out {why}: {name_some(names, 3)}")
 
 
 def _is_media(path: Path) -> bool:

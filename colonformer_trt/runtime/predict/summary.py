@@ -21,10 +21,28 @@ from colonformer_trt.runtime.video.streams import Step
 EVENTS_JSON, EVENTS_PAGE, EVENTS_CSV = "events.json", "events.html", "events.csv"
 
 
-def says_complete(summary: Path) -> bool:
-    with suppress(OSError, ValueError):
-        return json.loads(summary.read_bytes()).get("complete") is True
-    return False
+class Coverage(msgspec.Struct):
+    """How much of its video a stored run has results for."""
+
+    frames: int = 0
+    failed: int = 0
+    stale: int = 0
+    live: bool = False
+    complete: bool = False
+
+    @classmethod
+    def read(cls, summary: Path) -> "Coverage":
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(summary.read_bytes(), type=cls)
+        return cls()
+
+    @property
+    def usable(self) -> int:
+        return self.frames - self.failed - self.stale
+
+    def supersedes(self, earlier: "Coverage") -> bool:
+        """Live runs drop a different number of frames each time."""
+        return self.usable >= earlier.usable or (self.live and earlier.live and self.complete)
 
 
 @dataclass
