@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import typer
 
@@ -19,9 +19,10 @@ def run(command: Callable[..., None], arguments: Sequence[str] | None = None) ->
     """Run `command` as a program. It always ends with SystemExit."""
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.command(context_settings={"help_option_names": ["-h", "--help"]})(command)
+    program = typer.main.get_command(app)
     try:
-        _refuse_repeats(app, sys.argv[1:] if arguments is None else arguments)
-        app(arguments)
+        _refuse_repeats(program.params, sys.argv[1:] if arguments is None else arguments)
+        program(arguments)
     except CtrtError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
@@ -31,10 +32,10 @@ def run(command: Callable[..., None], arguments: Sequence[str] | None = None) ->
         sys.exit(2)
 
 
-def _refuse_repeats(app: typer.Typer, arguments: Sequence[str]) -> None:
+def _refuse_repeats(options: Iterable[Any], arguments: Sequence[str]) -> None:
     """The parser keeps an option's last value, which for these would drop the others unseen."""
     given = Counter(argument.partition("=")[0] for argument in arguments)
-    for option in typer.main.get_command(app).params:
+    for option in options:
         if option.name in _INPUTS and not option.multiple and given[option.opts[0]] > 1:
             raise InputError(f"Give {option.opts[0]} only once.")
 

@@ -1,5 +1,7 @@
 """Small matters of wording that messages, manifests and reports share."""
 
+import unicodedata
+
 
 def storable(text: str) -> str:
     """JSON, OpenCV and matplotlib cannot take the bytes of a file name that is not Unicode."""
@@ -8,3 +10,8 @@ def storable(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def folded(name: str) -> str:
+    """Alike on every system: macOS decomposes accents, and Windows ignores case."""
+    return unicodedata.normalize("NFC", name).casefold()

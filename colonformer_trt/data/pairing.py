@@ -1,13 +1,13 @@
 """Matching masks and prediction maps to images by name, never by order."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from colonformer_trt.core.errors import name_some
+from colonformer_trt.core.text import folded
 from colonformer_trt.data.images import is_image
 
 _MASK_WORD = r"(?:masks?|gt|seg|segmentation|label|pred|prediction)"
@@ -67,8 +67,7 @@ def describe_rivals(rivals: Sequence[Sequence[Path]]) -> str:
 
 
 def name_key(path: Path) -> str:
-    """The stem, alike on every system: macOS decomposes accents, and Windows ignores case."""
-    return unicodedata.normalize("NFC", path.stem).casefold()
+    return folded(path.stem)
 
 
 def _owner_names(partner: Path) -> Iterator[str]:

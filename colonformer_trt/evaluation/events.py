@@ -1,6 +1,5 @@
 """Scoring alarms on videos: polyps found, how soon, and false alarms per minute."""
 
-import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 from colonformer_trt.core.errors import InputError, name_some
 from colonformer_trt.core.files import write_json
 from colonformer_trt.core.progress import note
+from colonformer_trt.core.text import folded
 from colonformer_trt.data.video import clock_text, is_video
 from colonformer_trt.evaluation.frame_labels import FrameLabels, read_frame_labels
 from colonformer_trt.evaluation.metrics import rate_interval
@@ -209,13 +209,13 @@ def _match(
     """The labels, by the name of their video's results."""
     if not videos:
         raise InputError(f"There are no videos, or results for videos, at {where}.")
-    by_name = {_folded(video): video for video in videos}
+    by_name = {folded(video): video for video in videos}
     matched: dict[str, FrameLabels] = {}
     for name, labels in labelled.items():
         stem = name.rpartition(".")[0] if is_video(name) else name
-        video = by_name.get(_folded(name)) or by_name.get(_folded(stem))
+        video = by_name.get(folded(name)) or by_name.get(folded(stem))
         # A column that was not read might tell several videos apart.
-        unnamed = name == labels.file.stem and _folded(name) == "labels" and not labels.ignored
+        unnamed = name == labels.file.stem and folded(name) == "labels" and not labels.ignored
         if unnamed and len(labelled) == len(videos) == 1:
             (video,) = videos
         if video is None:
@@ -233,8 +233,3 @@ def _match(
     if unlabelled := [video for video in videos if video not in matched]:
         note(f"Not scored, for want of labels: {name_some(unlabelled)}")
     return {video: matched[video] for video in videos if video in matched}
-
-
-def _folded(name: str) -> str:
-    """macOS stores accents apart from their letters."""
-    return unicodedata.normalize("NFC", name).casefold()

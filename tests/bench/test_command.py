@@ -11,6 +11,7 @@ import pytest
 
 from colonformer_trt.bench import commands
 from colonformer_trt.bench.entries import model_entries, with_baselines
+from colonformer_trt.bench.growth import growth_table, measure_growth
 from colonformer_trt.bench.making import make_graph
 from colonformer_trt.bench.material import gather, write_pictures
 from colonformer_trt.bench.process import child_environment
@@ -193,3 +194,10 @@ def test_whole_commands_can_be_timed(small_bundle, tmp_path, monkeypatch):
     assert (
         min(*times.values(), commands.help_seconds("bench"), commands.first_mask(small_bundle)) > 0
     )
+
+
+@pytest.mark.slow
+def test_growth_is_measured_for_each_command(tmp_path):
+    growth = measure_growth(tmp_path / "growth.json", images=6, minutes=0.01)
+    assert len(growth_table(growth).rows) == 6 and (tmp_path / "growth.json").exists()
+    assert all(cost.peak_bytes > 10**7 for costs in growth.costs.values() for cost in costs)

@@ -1,24 +1,23 @@
 """An output folder that replaces only its own results.
 
-A hidden ledger lists each file written, with its source, size and time. So a second run may
-refresh a result, while an input, a mask corrected by hand or another source's result is safe.
+A second run may refresh a result, while an input, a mask corrected by hand or another source's
+result is safe.
 """
 
-import json
 import os
 import re
 import shutil
-import threading
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from colonformer_trt.core.errors import InputError, name_some
 from colonformer_trt.core.progress import note
 from colonformer_trt.data.images import list_images, list_visible
 from colonformer_trt.report.outputs import check_output
-from colonformer_trt.runtime.predict.sources import LEDGER, Source
+from colonformer_trt.runtime.predict.ledger import LEDGER, Entry, Ledger, Stamp, stamp_of
+from colonformer_trt.runtime.predict.sources import Source
 from colonformer_trt.runtime.predict.summary import EVENTS_JSON, Coverage
 from colonformer_trt.runtime.video.interruption import interruption
 
@@ -28,9 +27,8 @@ _EVENT_FILE = re.compile(r"events\.(json|html|csv)|[0-9]{4,}\.jpg")
 class OutputFolder:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
-        self._ledger = self.path / LEDGER
-        check_output(self._ledger, [".jsonl"])
-        self._lock = threading.Lock()
+        self._ledger = Ledger(self.path)
+        check_output(self._ledger.path, [".jsonl"])
         self.discarded = False  # a draft that did not replace the earlier results
 
     def image_files(self, source: Source) -> list[Path]:
@@ -45,7 +43,7 @@ class OutputFolder:
 
     def check_free(self, sources: Sequence[Source]) -> None:
         """Refuse, before any work, if a result would take the place of anything else."""
-        entries, folders, clashes = self._entries(), set(), []
+        entries, folders, clashes = self._ledger.latest_lines(), set(), []
         for source in sources:
             for path in self._files(source):
                 folders.add(path.parent)
@@ -53,7 +51,7 @@ class OutputFolder:
                     name = self._name(path)
                     if reason := self._objection(path, source, entries.get(name)):
                         clashes.append(f"{name} ({reason})")
-        del entries
+        del entries  # before the folders are listed
         for folder in folders:
             check_output(folder / LEDGER, [".jsonl"])
         clashes += (f"{self._name(path)} (another mask)" for path in self._rival_masks(sources))
@@ -97,11 +95,12 @@ class OutputFolder:
         """Enter `paths` first as unfinished, so that a run that is killed still owns them."""
         for path in paths:
             path.parent.mkdir(parents=True, exist_ok=True)
-        self._enter(source, ((path, None) for path in paths))
+        origin, names = _origin(source), {self._name(path): path for path in paths}
+        self._ledger.add(Entry(name, None, *origin) for name in names)
         try:
             yield
         finally:
-            self._enter(source, ((path, _stamp(path)) for path in paths))
+            self._ledger.add(Entry(name, stamp_of(path), *origin) for name, path in names.items())
 
     def _files(self, source: Source) -> list[Path]:
         if source.kind == "image":
@@ -123,20 +122,10 @@ class OutputFolder:
         if stop.is_set():
             raise KeyboardInterrupt
 
-    def _entries(self) -> dict[str, bytes]:
-        """Each file's latest line, which takes less memory than what it holds."""
-        entries = {}
-        with suppress(FileNotFoundError), self._ledger.open("rb") as lines:
-            for line in lines:
-                with suppress(ValueError, TypeError):  # a line cut short by a full disk
-                    name, _, _, _ = json.loads(line)
-                    entries[name] = line
-        return entries
-
-    def _objection(self, path: Path, source: Source, entry: bytes | None) -> str | None:
-        if entry is None:
+    def _objection(self, path: Path, source: Source, line: bytes | None) -> str | None:
+        if line is None:
             return "not written by ctrt-predict"
-        _, stamp, origin, origin_stamp = json.loads(entry)
+        _, stamp, origin, origin_stamp = Entry.parse(line)
         now, stamp_now = _origin(source)
         if source.kind == "camera" or origin != now:
             return f"the result for {origin}"
@@ -144,7 +133,7 @@ class OutputFolder:
         grown = source.kind == "video" and stamp_now[:1] > origin_stamp[:1]
         if origin_stamp != stamp_now and (not grown or self._coverage(source).complete):
             return f"the result for an earlier file at {origin}"
-        return "changed since it was written" if stamp not in (None, _stamp(path)) else None
+        return "changed since it was written" if stamp not in (None, stamp_of(path)) else None
 
     def _rival_masks(self, sources: Sequence[Source]) -> list[Path]:
         """In a data set's own folder, `masks/7.png` would land beside the true `masks/7.jpg`."""
@@ -156,12 +145,6 @@ class OutputFolder:
             for path in list_images(folder)
             if path.suffix != ".png" and self._name(path.with_suffix(".png")) in names
         ]
-
-    def _enter(self, source: Source, files: Iterable[tuple[Path, list[int] | None]]) -> None:
-        origin = _origin(source)
-        lines = [json.dumps([self._name(path), stamp, *origin]) + "\n" for path, stamp in files]
-        with self._lock, self._ledger.open("a") as ledger:
-            ledger.write("".join(lines))
 
     def _name(self, path: Path) -> str:
         return path.relative_to(self.path).as_posix()
@@ -175,17 +158,9 @@ def is_partial(lines: Path) -> bool:
     return summary is not None and not Coverage.read(summary).complete
 
 
-def _origin(source: Source) -> tuple[str, list[int]]:
+def _origin(source: Source) -> tuple[str, Stamp]:
     """With its size and time, since recorders give each card's first file the same name."""
     if source.kind == "camera":
         return source.label, []
     path = os.path.realpath(source.address)
-    return path, _stamp(path)
-
-
-def _stamp(path: Path | str) -> list[int]:
-    """Empty for a file that is not there."""
-    with suppress(FileNotFoundError):
-        status = os.lstat(path)
-        return [status.st_size, status.st_mtime_ns]
-    return []
+    return path, stamp_of(path)

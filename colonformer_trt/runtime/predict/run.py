@@ -4,19 +4,13 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import islice
 from pathlib import Path
 
 from colonformer_trt.core.errors import CtrtError, InputError, name_some
 from colonformer_trt.core.frames import BoxLike, Size
 from colonformer_trt.core.progress import note, track
 from colonformer_trt.data.field_of_view import (
-    SAMPLES,
-    FieldOfView,
-    field_of_view_of,
     field_of_view_of_files,
-    find_field_of_view,
 )
 from colonformer_trt.data.video import VideoFile
 from colonformer_trt.runtime.predict.crops import Crop, choose_view, parse_crop
@@ -149,14 +143,11 @@ def _video(
     if recording:
         video = VideoFile(source.address)
         reader = Playback(video) if options.live else video
-        find = partial(find_field_of_view, source.address)
     else:
         wanted = options.camera_size or (contract.frame.size if contract.fixed_frame else None)
         reader = Camera(source.address, source.label, wanted)
-        find = partial(_camera_field_of_view, reader)
     try:
-        path = source.address if recording else None
-        view = choose_view(options.crop, contract, reader.size, find, recording=path)
+        view = choose_view(options.crop, contract, video if recording else reader)
     except InputError as error:
         raise InputError(f"{source.label}: {error}") from None
     if isinstance(reader, VideoFile):
@@ -190,9 +181,3 @@ def _video(
     if place.discarded:
         summary.overlay = None
     return summary
-
-
-def _camera_field_of_view(camera: LiveSource) -> FieldOfView:
-    """From the first two seconds or so."""
-    stride = max(1, round(2 * camera.fps / SAMPLES))
-    return field_of_view_of(islice(camera, 0, SAMPLES * stride, stride))

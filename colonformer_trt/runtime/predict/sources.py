@@ -1,11 +1,10 @@
-"""What the user asked to predict, and the name that each source's results get."""
+"""What the user asked to predict: images, videos, folders of them, or a camera."""
 
 import os
 import re
 import sys
 import time
-from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -15,10 +14,10 @@ from colonformer_trt.data.images import is_image, list_visible
 from colonformer_trt.data.layouts import find_layouts
 from colonformer_trt.data.pairing import split_mixed
 from colonformer_trt.data.video import is_video
+from colonformer_trt.runtime.predict.ledger import LEDGER
+from colonformer_trt.runtime.predict.names import File, result_names
 
 Kind = Literal["image", "video", "camera"]
-
-LEDGER = ".ctrt-predict.jsonl"  # every output folder has one
 
 _UNREAD_SUFFIXES = (".dcm", ".dicom", ".heic", ".heif", ".avif", ".gif", ".jp2", ".jxl")
 _STREAM = re.compile(r"(rtsps?|rtmp|rtp|udp|tcp|srt|https?)://(?:[^/]*@)?([^/?]*)", re.IGNORECASE)
@@ -36,15 +35,9 @@ class Source(NamedTuple):
         return f"{stream[1]}://{stream[2]}" if stream else self.address
 
 
-class _File(NamedTuple):
-    address: str
-    folder: str  # absolute
-    stem: str  # after its set's name, in a folder of data sets
-
-
 def find_sources(given: Iterable[Path | str]) -> list[Source]:
     """Expand folders, and drop repeats. No two sources get the same name."""
-    files: dict[str, _File] = {}
+    files: dict[str, File] = {}
     cameras = []
     addresses = list(map(str, given))
     for address in addresses:
@@ -53,7 +46,7 @@ def find_sources(given: Iterable[Path | str]) -> list[Source]:
             continue
         for path, set_name in _files(Path(address), several=len(addresses) > 1):
             place = Path(os.path.abspath(path))  # noqa: PTH100 (keeps links)
-            file = _File(str(path), sys.intern(str(place.parent)), set_name + place.stem)
+            file = File(str(path), sys.intern(str(place.parent)), set_name + place.stem)
             files.setdefault(str(place), file)
     if cameras and len(cameras) + len(files) > 1:
         raise InputError("A camera runs until it is stopped, so it must be the only source.")
@@ -64,7 +57,7 @@ def find_sources(given: Iterable[Path | str]) -> list[Source]:
         raise InputError("Give an image, a video, a folder or a camera.")
     return [
         Source("image" if is_image(file.address) else "video", file.address, name)
-        for file, name in zip(files.values(), _names(files.values()), strict=True)
+        for file, name in zip(files.values(), result_names(files.values()), strict=True)
     ]
 
 
@@ -121,32 +114,3 @@ def _leave_out(why: str, paths: Iterable[Path]) -> None:
 
 def _is_media(path: Path) -> bool:
     return is_image(path) or is_video(path)
-
-
-def _names(files: Collection[_File]) -> list[str]:
-    """Stems. Where those clash, folders tell files apart, then suffixes, then numbers."""
-    homes: dict[str, str] = {}
-    clash = any(homes.setdefault(stem.casefold(), folder) != folder for _, folder, stem in files)
-    prefixes = _telling_parts({file.folder for file in files}) if clash else {}
-    short = [prefixes.get(file.folder, "") + file.stem for file in files]
-    uses = Counter(name.casefold() for name in short)
-    names, taken = [], set()
-    for file, name in zip(files, short, strict=True):
-        unique = name = name + Path(file.address).suffix if uses[name.casefold()] > 1 else name
-        number = 1
-        while unique.casefold() in taken:  # many file systems ignore letter case
-            number += 1
-            unique = f"{name}-{number}"
-        taken.add(unique.casefold())
-        names.append(unique)
-    return names
-
-
-def _telling_parts(folders: set[str]) -> dict[str, str]:
-    """Each folder without the start and end that all share: `A/images`, `B/images` give A/, B/."""
-    parts = {folder: list(Path(folder).parts[1:]) for folder in folders}
-    for end in (0, -1):
-        while all(parts.values()) and len({each[end] for each in parts.values()}) == 1:
-            for each in parts.values():
-                del each[end]
-    return {folder: "".join(f"{part}/" for part in each) for folder, each in parts.items()}

@@ -115,9 +115,7 @@ class VideoSummary:
             doubt = f", but {self.stale + self.failed} frames had no timely, usable result"
         return [*facts, ("Events", f"{len(self.events)}{doubt}")]
 
-    def write(self, folder: Path) -> None:
-        from colonformer_trt.report.page import write_page  # still images need no Jinja
-
+    def write_json(self, folder: Path) -> None:
         record = {name: value for name, value in vars(self).items() if name[0] != "_"} | {
             "size": msgspec.structs.astuple(self.size),
             "view": msgspec.structs.astuple(self.view),
@@ -128,6 +126,11 @@ class VideoSummary:
         }
         with atomic_file(folder / EVENTS_JSON) as partial:
             partial.write_text(json.dumps(record, indent=2) + "\n")
+
+    def write(self, folder: Path) -> None:
+        from colonformer_trt.report.page import write_page  # still images need no Jinja
+
+        self.write_json(folder)
         rows = (
             (number, each.start_ms / 1000, each.end_ms / 1000, each.start_frame, each.end_frame)
             for number, each in enumerate(self.events, start=1)

@@ -62,7 +62,8 @@ class Recorder:
     ) -> None:
         """Go on until the source ends or the user stops it. Either way the files are complete."""
         summary, finder = self._summary, EventFinder(alarm)
-        self.write_summary()  # so that a run that is killed is known to be partial
+        with self._folder.writing(self._source, self._events / EVENTS_JSON):
+            summary.write_json(self._events)  # so that a run that is killed is known to be partial
         started = time.monotonic()
         try:
             with ExitStack() as stack:
