@@ -88,7 +88,7 @@ def _shaded(pixels: NDArray[np.uint8], lossy: bool, path: Path) -> Pixels:
     """A mask with more than two values: soft edges, compression noise, or classes."""
     level = brightest_channel(pixels)
     peak = int(level.max())
-    if lossy and 0 < peak <= 2 and _is_shape(level > 0):
+    if lossy and 0 < peak <= 3 and _is_shape(level > 0):
         raise InputError(
             f"{path} looks like a 0/1 mask, which lossy compression destroys. "
             "Save it as PNG, or as 0 and 255."

@@ -128,7 +128,7 @@ def test_large_noisy_jpeg_is_polyp_free(tmp_path, quality, noise):
     assert not read_mask(save(tmp_path / "a.jpg", pixels, quality=quality)).any()
 
 
-@pytest.mark.parametrize("quality", [75, 95])
+@pytest.mark.parametrize("quality", [20, 75, 95])
 def test_zero_one_jpeg_is_not_taken_for_polyp_free(tmp_path, quality):
     pixels = paint(disc(150, 100, 40, width=384, height=288), 1)
     with pytest.raises(InputError, match="0/1 mask"):

@@ -10,10 +10,11 @@ import pytest
 
 from colonformer_trt.core.frames import Box, FrameFormat, Size
 from colonformer_trt.data.images import read_image
-from colonformer_trt.data.video import VideoFile
+from colonformer_trt.data.video import Frame, VideoFile
 from colonformer_trt.runtime.predict import run
 from colonformer_trt.runtime.predict.sources import find_sources
 from colonformer_trt.runtime.video import streams
+from colonformer_trt.runtime.video.writer import at_own_pace
 from tests.video.doubles import (
     POLYP,
     SIZE,
@@ -267,3 +268,17 @@ def test_a_crop_given_as_plain_numbers_is_used(tmp_path):
     video = save_video(tmp_path / "case.mp4", pictures("PP"))
     done = run.predict(video, blue_finder(), tmp_path / "out", crop=(70, 20, 60, 70))
     assert done.videos[0].view == Box(70, 20, 60, 70)
+
+
+@pytest.mark.parametrize(
+    ("times", "fps", "shown"),
+    [
+        ([80, 120, 160], 50, [0, 0, 1, 1, 2]),
+        ([0, 33, 67, 100], 30, [0, 1, 2, 3]),
+        ([0, 10, 20, 300], 10, [0, 1, 2, 3]),
+        ([0, 3_600_000], 2, [0, 0, 0, 1]),
+    ],
+)
+def test_the_overlay_keeps_every_frame_and_the_files_pace(times, fps, shown):
+    frames = (Frame(number, time, number) for number, time in enumerate(times))
+    assert list(at_own_pace(frames, fps)) == shown

@@ -30,7 +30,7 @@ from colonformer_trt.runtime.video.handover import Channel, consumed
 from colonformer_trt.runtime.video.interruption import interruption
 from colonformer_trt.runtime.video.streams import Step
 from colonformer_trt.runtime.video.window import window
-from colonformer_trt.runtime.video.writer import LIVE_FPS, in_real_time, write_video
+from colonformer_trt.runtime.video.writer import LIVE_FPS, at_own_pace, in_real_time, write_video
 
 THUMBNAIL_SIDE = 480
 
@@ -129,7 +129,7 @@ class Recorder:
         fps = min(self._summary.fps, LIVE_FPS) if live else self._summary.fps
 
         def encode(frames: Channel[Frame]) -> None:
-            pictures = in_real_time(frames, fps) if live else (frame.bgr for frame in frames)
+            pictures = (in_real_time if live else at_own_pace)(frames, fps)
             write_video(self._video, pictures, size, fps)
 
         with self._folder.writing(self._source, self._video), consumed(encode, newest=live) as feed:

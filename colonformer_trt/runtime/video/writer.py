@@ -1,6 +1,7 @@
 """Writing the overlay video, as MPEG-4: the codec that every OpenCV build can encode."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import repeat
 from pathlib import Path
 
 import cv2
@@ -38,6 +39,18 @@ def write_video(path: Path, pictures: Iterator[NDArray[np.uint8]], size: Size, f
     # The writer reports no errors, so a full disk shows only in the file.
     elif cv2.VideoCapture(name, cv2.CAP_FFMPEG).get(cv2.CAP_PROP_FRAME_COUNT) != count:
         raise InputError(f"{path} was not written in full. Check that the disk has room.")
+
+
+def at_own_pace(frames: Iterable[Frame], fps: float) -> Iterator[NDArray[np.uint8]]:
+    """Every frame of a file, held over gaps of up to a second: its stated rate may be too high."""
+    previous, owed = None, 0.0
+    for frame in frames:
+        if previous:
+            owed = min(owed + (frame.time_ms - previous.time_ms) * fps / 1000 - 1, fps)
+            yield from repeat(previous.bgr, repeats := max(0, int(owed + 0.1)))
+            owed -= repeats
+        yield frame.bgr
+        previous = frame
 
 
 def in_real_time(frames: Channel[Frame], fps: float) -> Iterator[NDArray[np.uint8]]:
