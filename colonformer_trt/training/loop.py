@@ -90,7 +90,9 @@ class Loop:
 
     def validate(self, network: ColonFormer) -> Validation:
         batches = self._store.batches(self._data.validation, self._recipe.batch)
-        return validate(lambda x: network(self.step.scale_input(x))[-1], batches, self._info.size)
+        return validate(
+            lambda x: self.step.predict(network, x)[-1].float(), batches, self._info.size
+        )
 
     def _shuffled(self, epoch: int) -> Iterator[Tensor]:
         """This process's share of the epoch."""

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 NEIGHBOURHOOD = 31
 BOUNDARY_GAIN = 5  # λ
 FOCAL_SCALE = 0.25  # α; the focal exponent γ is 2
+CLEAR_GAIN = 3  # about as many frames with a polyp as a batch has for each clear one
 PIXELS = (1, 2, 3)
 
 
@@ -46,11 +47,12 @@ def video_loss(maps: Sequence[Tensor], targets: Tensor, peak_penalty: float) -> 
     """Weighted cross-entropy, weighted IoU on frames with a polyp, and a term for the peak.
 
     One marked pixel is a false alarm, and a polyp with none is a miss, but neither moves a mean
-    over pixels. So a clear frame's highest logit is pushed down, and a polyp's highest up.
+    over pixels. So a polyp's highest logit is pushed up, and the highest away from any polyp down.
     `targets` are probabilities, so that a teacher's doubt carries over.
     """
     masks = (targets >= 0.5).to(targets.dtype)
     has_polyp, weights = masks.amax(PIXELS), boundary_weights(masks)
+    near_polyp = masks + weights > 1
     losses = []
     for small in maps:
         logits = _enlarge(small.to(masks.dtype), *masks.shape[2:])
@@ -59,7 +61,8 @@ def video_loss(maps: Sequence[Tensor], targets: Tensor, peak_penalty: float) -> 
         overlap = (found * masks).sum(PIXELS)
         union = (found + weights * masks).sum(PIXELS) - overlap
         miss = F.softplus(-logits.masked_fill(masks == 0, -1e4).amax(PIXELS))
-        peak = torch.where(has_polyp > 0, miss, F.softplus(logits.amax(PIXELS)))
+        stray = F.softplus(logits.masked_fill(near_polyp, -1e4).amax(PIXELS))
+        peak = torch.where(has_polyp > 0, miss + stray, CLEAR_GAIN * stray)
         mismatch = has_polyp * (1 - (overlap + 1) / (union + 1))
         losses.append(entropy.sum(PIXELS) / weights.sum(PIXELS) + mismatch + peak_penalty * peak)
     return torch.stack(losses).sum(0).mean()

@@ -81,9 +81,7 @@ class TrainingStep:
         """Learn from B×H×W×4 uint8 (RGB and mask) at `size`, and add the loss to `loss_sum`."""
         is_video = self.recipe.loss == "video"
         images, masks = prepare(pixels, size, self.recipe.augmentation, soft=is_video)
-        precision = torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False)
-        with precision, sdpa_kernel(self._attention):
-            maps = self.forward(self.scale_input(images))
+        maps = self.predict(self.forward, images)
         loss = (
             video_loss(maps, masks, self.recipe.peak_penalty)
             if is_video
@@ -101,6 +99,12 @@ class TrainingStep:
             latest = [self._tensors[name] for name in self._averages]
             torch._foreach_lerp_(list(self._averages.values()), latest, 1 - self.recipe.averaging)
         self.loss_sum += loss.detach()
+
+    def predict(self, network: nn.Module, images: Tensor) -> list[Tensor]:
+        """The logit maps of images in 0…1, at the run's precision."""
+        precision = torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False)
+        with precision, sdpa_kernel(self._attention):
+            return list(network(self.scale_input(images)))
 
     def weights(self) -> dict[str, Tensor]:
         """The result so far: the moving average if the recipe keeps one, else the latest."""

@@ -93,9 +93,12 @@ def test_one_marked_pixel_or_one_missed_speck_costs_the_peak_penalty():
     loud, speck = quiet.clone(), clear.clone()
     loud[..., 9, 9], speck[..., 9, 9] = 20, 1
     assert video_loss([quiet], clear, 0.1) < 1e-6 and video_loss([loud], speck, 0.1) < 1e-4
-    for logits, targets in ((loud, clear), (quiet, speck)):
+    beside, apart = loud.clone(), loud.clone()
+    beside[..., 9, 20], apart[..., 9, 40] = 20, 20
+    cases = (loud, clear, 6), (quiet, speck, 2), (apart, speck, 2), (beside, speck, 0)
+    for logits, targets, cost in cases:
         extra = video_loss([logits], targets, 0.1) - video_loss([logits], targets, 0)
-        assert extra.item() == pytest.approx(2.0, rel=1e-4)
+        assert extra.item() == pytest.approx(cost, abs=2e-4)
     assert video_loss([loud], clear, 0) < 1e-3
 
 
