@@ -1,7 +1,7 @@
 # The C and C++ library. docs/c-api.md lists the options.
 cmake_minimum_required(VERSION 3.22)
 
-file(STRINGS pyproject.toml version_line REGEX "^version = " LIMIT_COUNT 1)
+file(STRINGS colonformer_trt/__init__.py version_line REGEX "^__version__ = " LIMIT_COUNT 1)
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(colonformer VERSION ${version} LANGUAGES CXX
         DESCRIPTION "Runs ColonFormer polyp segmentation bundles")

@@ -14,7 +14,7 @@ from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
-from colonformer_trt.bench.plain import export_stock
+from colonformer_trt.bench.pytorch import export_stock
 from colonformer_trt.cli.app import print_table, run
 from colonformer_trt.core.bundle import GRAPH, Bundle
 from colonformer_trt.core.errors import CtrtError

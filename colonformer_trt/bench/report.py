@@ -30,7 +30,9 @@ def write_report(results: Benchmark, path: Path | str) -> None:
         "colonformer_trt.bench",
         "benchmark.html",
         title="Benchmark",
-        about=[*[("Command", results.command)] * bool(results.command), *about(results)],
+        about=[("Command", results.command), *about(results)]
+        if results.command
+        else about(results),
         remarks=remarks(results),
         tables=result_tables(results),
         plots={title: page.figure_uri(figure) for title, figure in plots.items()},
@@ -53,8 +55,10 @@ def _dice(rows: Sequence[Row]) -> "Figure":
 
 def _throughput(rows: Sequence[Row]) -> "Figure":
     figure, (by_parameters, by_macs) = page.new_figure(columns=2, height=_height(rows))
-    _scatter(by_parameters, rows, lambda row: row.parameters / 1e6, _rate)
-    _scatter(by_macs, rows, lambda row: row.plain_macs / 1e9, _rate)
+    _scatter(
+        by_parameters, rows, lambda row: row.parameters / 1e6, lambda row: row.frames_per_second
+    )
+    _scatter(by_macs, rows, lambda row: row.plain_macs / 1e9, lambda row: row.frames_per_second)
     by_parameters.set(xlabel="Parameters (millions)", ylabel="Frames a second")
     by_macs.set(xlabel="GMACs as trained")
     for axes in (by_parameters, by_macs):
@@ -76,10 +80,6 @@ def _scatter(
             edgecolors=colour,
             label=page.plot_text(row.name[-45:]),
         )
-
-
-def _rate(row: Row) -> float:
-    return row.frames_per_second
 
 
 def _height(rows: Sequence[Row]) -> float:

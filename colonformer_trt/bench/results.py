@@ -1,12 +1,19 @@
 """What a benchmark gives, and what its JSON holds. Times are in milliseconds unless named."""
 
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Literal
 
+from colonformer_trt.bench.worker import Crashed
 from colonformer_trt.core.environment import cpu_name, versions
+from colonformer_trt.core.errors import CtrtError
+from colonformer_trt.core.files import write_json
 from colonformer_trt.core.frames import FrameFormat, Size
 from colonformer_trt.core.manifest import Precision
 from colonformer_trt.core.options import Record
 from colonformer_trt.engine.cuda import current_gpu
+from colonformer_trt.engine.library import Unavailable
 
 Baseline = Literal["eager", "compile", "stock"]
 Route = Literal["bundle", "checkpoint"] | Baseline
@@ -56,6 +63,18 @@ class Layer(Record, frozen=True):
     calls: float
 
 
+def total_by(layers: Iterable[Layer], key: Callable[[Layer], tuple[str, str]]) -> tuple[Layer, ...]:
+    """Add up the layers to which `key` gives the same name and operator. Slowest first."""
+    groups = defaultdict(list)
+    for layer in layers:
+        groups[key(layer)].append(layer)
+    totals = (
+        Layer(*names, sum(x.ms for x in group), round(sum(x.calls for x in group), 3))
+        for names, group in groups.items()
+    )
+    return tuple(sorted(totals, key=lambda layer: -layer.ms))
+
+
 class Row(Record, frozen=True, kw_only=True):
     """One model, or one baseline."""
 
@@ -82,7 +101,7 @@ class Row(Record, frozen=True, kw_only=True):
     network: Timing  # one batch
     frame_to_mask: Timing  # one frame, by the wall clock
     frame_to_regions: Timing | None = None  # the same, to boxes, areas and scores
-    marked_frames: int  # only these are timed; if there is none, `frame_to_mask` flatters
+    marked_frames: int  # only these are timed; with none, `frame_to_mask` is too low
     paced: Paced | None = None
     dice: dict[str, float | None] = {}  # noqa: RUF012 (msgspec copies it); by set
     layers: tuple[Layer, ...] = ()
@@ -115,6 +134,11 @@ class Failure(Record, frozen=True):
     skipped: bool  # this machine lacks what it needs, and nothing is wrong
     trace: str = ""
 
+    @classmethod
+    def of(cls, name: str, error: CtrtError) -> "Failure":
+        trace = error.args[1] if isinstance(error, Crashed) else ""
+        return cls(name, str(error), isinstance(error, Unavailable), trace)
+
 
 class Benchmark(Record, frozen=True, kw_only=True):
     command: str
@@ -129,6 +153,15 @@ class Benchmark(Record, frozen=True, kw_only=True):
     def passed(self) -> bool:
         agreed = all(comparison.same_masks for comparison in self.comparisons)
         return bool(self.rows) and agreed and all(failure.skipped for failure in self.failures)
+
+    def write_json(self, path: Path | str) -> None:
+        write_json(Path(path), self)
+
+    def write_report(self, path: Path | str) -> None:
+        """Write one HTML file with the tables, the plots and any profiles."""
+        from colonformer_trt.bench.report import write_report
+
+        write_report(self, path)
 
     def row(self, name: str) -> Row:
         return next(row for row in self.rows if row.name == name)

@@ -1,17 +1,19 @@
-"""One face for our models and the baselines, so that the same code times both."""
+"""Our models and the baselines behind the same three methods, so that one loop times both.
+
+`segment` and `regions` go from a frame in host memory to results there. `stage` makes a batch
+ready, and returns a function that runs the network alone: on a GPU, on the default stream.
+"""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from colonformer_trt.bench.entries import Entry
-from colonformer_trt.bench.opencv import Processing
-from colonformer_trt.bench.stock import StockEngine, StockSession
+from colonformer_trt.bench.baselines import Processing, StockEngine, StockSession
+from colonformer_trt.bench.cases import Case
 from colonformer_trt.core.bundle import ENGINE, GRAPH
 from colonformer_trt.core.frames import FrameFormat
-from colonformer_trt.core.manifest import Precision
 from colonformer_trt.data.pixels import resize
 from colonformer_trt.engine.cuda import driver
 from colonformer_trt.engine.library import load_library
@@ -20,49 +22,24 @@ from colonformer_trt.runtime.loader import Loaded
 from colonformer_trt.runtime.result import Detection
 from colonformer_trt.runtime.segmenter import Segmenter
 
+if TYPE_CHECKING:
+    from colonformer_trt.bench.pytorch import TorchNetwork
+
 Frame = NDArray[np.uint8]
 Answer = tuple[NDArray[np.bool_], NDArray[np.float32]]  # the mask and its logits
 
 
-class Runner(Protocol):
-    description: str
-    precision: Precision
-
-    def segment(self, frame: Frame) -> Answer:
-        """From a frame in host memory to its mask in host memory."""
-
-    def regions(self, frame: Frame) -> list[Detection]:
-        """From a frame in host memory to its regions' boxes, areas and scores."""
-
-    def stage(self, frames: list[Frame]) -> Callable[[], object]:
-        """Make a batch ready. The function returned runs the network alone: on a GPU, it
-        only queues it on the default stream."""
-
-
-class Network(Protocol):
-    """A baseline's network. `input` is its own host buffer, B×3×H×W."""
-
-    description: str
-    input: NDArray[np.float32]
-
-    def upload(self) -> None: ...
-
-    def launch(self) -> None: ...
-
-    def download(self) -> NDArray[np.float32]: ...
-
-
 class OwnRunner:
-    def __init__(self, entry: Entry) -> None:
-        self.precision = entry.precision
-        if entry.route == "bundle":
-            backend = "tensorrt" if entry.on_gpu else "onnxruntime"
-            self.segmenter = Segmenter(entry.path, backend, timing_only=True)
+    def __init__(self, case: Case) -> None:
+        self.precision = case.precision
+        if case.route == "bundle":
+            backend = "tensorrt" if case.on_gpu else "onnxruntime"
+            self.segmenter = Segmenter(case.folder, backend, timing_only=True)
         else:
             from colonformer_trt.runtime.torch_backend import TorchGraphBackend, torch_backend
 
-            running = torch_backend(entry.weights.load(), entry.contract)
-            self.segmenter = Segmenter(Loaded(running, entry.weights.info))
+            running = torch_backend(case.load_checkpoint(), case.contract, compile=case.compiled)
+            self.segmenter = Segmenter(Loaded(running, case.info))
             if isinstance(running, TorchGraphBackend) and running.precision == "FP16":
                 self.precision = "fp16"
         self.description = self.segmenter.backend.description
@@ -86,13 +63,13 @@ class OwnRunner:
 
 
 class BaselineRunner:
-    def __init__(self, entry: Entry, frame: FrameFormat) -> None:
-        contract = entry.contract
-        self._network = _open_network(entry)
+    def __init__(self, case: Case, frame: FrameFormat) -> None:
+        contract = case.contract
+        self._network = _open_network(case)
         self._processing = Processing(
-            frame, contract.network_size, entry.weights.info, contract.logit_threshold
+            frame, contract.network_size, case.info, contract.logit_threshold
         )
-        self.description, self.precision = self._network.description, entry.precision
+        self.description, self.precision = self._network.description, case.precision
 
     def segment(self, frame: Frame) -> Answer:
         logits = self._logits(frame).copy()
@@ -112,18 +89,18 @@ class BaselineRunner:
         return self._network.launch
 
 
-def open_runner(entry: Entry, frame: FrameFormat) -> Runner:
-    own = entry.route in ("bundle", "checkpoint")
-    return OwnRunner(entry) if own else BaselineRunner(entry, frame)
+def open_runner(case: Case, frame: FrameFormat) -> OwnRunner | BaselineRunner:
+    own = case.route in ("bundle", "checkpoint")
+    return OwnRunner(case) if own else BaselineRunner(case, frame)
 
 
-def _open_network(entry: Entry) -> Network:
-    if entry.route != "stock":
-        from colonformer_trt.bench.plain import TorchNetwork
+def _open_network(case: Case) -> "TorchNetwork | StockEngine | StockSession":
+    """Each has a host buffer `input`, B×3×H×W, and `upload`, `launch` and `download`."""
+    if not case.folder:
+        from colonformer_trt.bench.pytorch import TorchNetwork
 
-        return TorchNetwork(entry)
-    assert entry.path is not None
-    if entry.on_gpu:
-        assert entry.library is not None
-        return StockEngine(entry.path / ENGINE, load_library(entry.library), entry.contract)
-    return StockSession(entry.path / GRAPH, entry.contract)
+        return TorchNetwork(case)
+    if case.on_gpu:
+        assert case.library is not None
+        return StockEngine(case.folder / ENGINE, load_library(case.library), case.contract)
+    return StockSession(case.folder / GRAPH, case.contract)

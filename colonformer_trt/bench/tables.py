@@ -1,14 +1,20 @@
 """A benchmark as tables of text, for the terminal, the HTML report and the docs alike."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from colonformer_trt.bench.layers import part_of, total_by
-from colonformer_trt.bench.results import Benchmark, Layer, Row, Timing
+from colonformer_trt.bench.results import Benchmark, Layer, Row, Timing, total_by
 from colonformer_trt.report.table import MISSING, TextTable
 
 PROFILE_ROWS = 12
 # INT8 must beat FP16 by more than two runs of one model tend to differ.
 LEAST_INT8_GAIN = 1.05
+
+
+_PART = re.compile(
+    r"preprocess|postprocess|decoder|refiners\.\d(\.(pyramid|axial|correct))?"
+    r"|encoder(\.stages\.\d)?(\.blocks\.\d+\.(attention|feed_forward))?"
+)
 
 
 def about(results: Benchmark) -> list[tuple[str, str]]:
@@ -98,6 +104,7 @@ def _speed(results: Benchmark) -> TextTable:
         ]
         for row in results.rows
     ]
+    own = tuple(index for index, row in enumerate(results.rows) if not row.is_baseline)
     frames = dict.fromkeys(str(row.frame) for row in results.rows)
     return TextTable(
         "Speed (ms)",
@@ -107,8 +114,7 @@ def _speed(results: Benchmark) -> TextTable:
         ],
         rows,
         labels=2,
-        marked=tuple(i for i, row in enumerate(results.rows) if not row.is_baseline)
-        * bool(results.comparisons),
+        marked=own if results.comparisons else (),
         note="Network and Frames/s: whole batches through the network alone. "
         f"To mask: from one frame in host memory ({'; '.join(frames)}) to its mask. "
         "To regions: to its boxes, areas and scores.",
@@ -186,6 +192,12 @@ def _cost(results: Benchmark) -> TextTable:
     note = "Memory is that of a whole process with only this model. Load ends at the first mask"
     note += f", and up to {results.jobs} were prepared at once." if results.jobs > 1 else "."
     return TextTable("Size and cost", header, rows, note=note)
+
+
+def part_of(layer: Layer) -> str:
+    """Such as `encoder.stages.2.attention`. A runtime's own layers may name no part."""
+    found = _PART.search(layer.name)
+    return re.sub(r"\.blocks\.\d+", "", found[0]) if found else "other"
 
 
 def _profile_rows(layers: Sequence[Layer]) -> list[list[str]]:

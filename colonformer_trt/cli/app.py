@@ -25,7 +25,7 @@ _INPUTS = "data", "calib", "labels", "model", "reference"
 _INTERRUPTED = 130
 
 
-def run(command: Callable[..., None], arguments: Sequence[str] | None = None) -> None:
+def run(command: Callable[..., object], arguments: Sequence[str] | None = None) -> None:
     """Run `command` as a program. It always ends with SystemExit."""
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.command(context_settings={"help_option_names": ["-h", "--help"]})(command)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def command(
     models: Annotated[
         list[str] | None,
-        Argument(metavar="[MODEL]...", help="Bundles, checkpoints, or XXS.", show_default=False),
+        Argument(metavar="[MODEL]...", help="Bundles, checkpoints, D or XXS.", show_default=False),
     ] = None,
     suite: Annotated[
         Path | None, Option(metavar="TOML", help="Export and measure a suite's models.")
@@ -58,9 +58,8 @@ def command(
 ) -> None:
     """Measure latency, throughput, memory and Dice of models side by side."""
     from colonformer_trt.bench.run import benchmark
-    from colonformer_trt.core.files import write_json
+    from colonformer_trt.core.files import check_output
     from colonformer_trt.core.progress import note
-    from colonformer_trt.report.outputs import check_output
 
     check_output(json, [".json"])
     check_output(report, [".html"])
@@ -84,11 +83,9 @@ def command(
     )
     print_results(results)
     if json:
-        write_json(json, results)
+        results.write_json(json)
     if report:
-        from colonformer_trt.bench.report import write_report
-
-        write_report(results, report)
+        results.write_report(report)
     for path in filter(None, (json, report)):
         note(f"Wrote {path}")
     if not results.passed:

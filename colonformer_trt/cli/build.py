@@ -23,7 +23,7 @@ def command(
 ) -> None:
     """Build a bundle's TensorRT engine. Run it on the device: it needs no PyTorch."""
     from colonformer_trt.export.build import build
-    from colonformer_trt.export.describe import bundle_facts, next_steps
+    from colonformer_trt.export.info import bundle_facts, next_steps
 
     built = build(bundle, target)
     print_facts([*bundle_facts(built), *next_steps(built)])

@@ -41,13 +41,13 @@ def command(
             raise InputError("--find-crop only prints two options. Drop --sheet and --json.")
         _print_crop(folder)
         return
-    from colonformer_trt.core.files import write_json
+    from colonformer_trt.core.files import check_output, write_json
     from colonformer_trt.core.progress import note
     from colonformer_trt.data.survey import survey_data
     from colonformer_trt.evaluation.contact_sheet import check_sheet_path, write_contact_sheet
-    from colonformer_trt.report.outputs import check_output
 
     check_output(json, [".json"])
+    check_output(sheet, [".jpg", ".jpeg", ".png"])
     if sheet:
         check_sheet_path(sheet, folder)
     survey = survey_data(folder)

@@ -24,7 +24,7 @@ def command(
     ] = None,
     models: Annotated[
         list[str] | None,
-        Argument(metavar="[MODEL]...", help="Bundles, checkpoints, or XXS.", show_default=False),
+        Argument(metavar="[MODEL]...", help="Bundles, checkpoints, D or XXS.", show_default=False),
     ] = None,
     polyp_free: Annotated[
         list[Path] | None,
@@ -42,7 +42,7 @@ def command(
         str, Option(metavar="NAME", help="native, colonformer or pranet.")
     ] = "native",
     backend: Annotated[
-        str, Option(metavar="NAME", help="auto, tensorrt, onnxruntime or torch.")
+        str, Option(metavar="NAME", help="auto, tensorrt, onnxruntime, torch or compile.")
     ] = "auto",
     json: Annotated[Path | None, Option(metavar="FILE", help="Write the results as JSON.")] = None,
     csv: Annotated[
@@ -66,12 +66,11 @@ def command(
     alarm: AlarmOption = None,
 ) -> None:
     """Score models or prediction maps side by side on labelled images, or alarms on videos."""
+    from colonformer_trt.core.files import check_output
     from colonformer_trt.core.progress import note
     from colonformer_trt.evaluation.evaluate import evaluate
-    from colonformer_trt.evaluation.report import write_report
-    from colonformer_trt.evaluation.results import Evaluation
+    from colonformer_trt.evaluation.scores import Evaluation
     from colonformer_trt.evaluation.tables import paper_comparison, score_tables
-    from colonformer_trt.report.outputs import check_output
 
     for path, suffix in ((json, ".json"), (csv, ".csv"), (report, ".html")):
         check_output(path, [suffix])
@@ -109,7 +108,7 @@ def command(
     if csv:
         scores.write_csv(csv)
     if report and isinstance(scores, Evaluation):
-        write_report(scores, report)
+        scores.write_report(report)
     for path in filter(None, (json, csv, report, save_maps)):
         note(f"Wrote {path}")
 

@@ -79,7 +79,7 @@ def command(
     chosen = [name for name, on in {"fp32": fp32, "fp16": fp16, "int8": int8}.items() if on]
     if len(chosen) > 1:
         raise InputError("Choose one of --fp32, --fp16 and --int8. INT8 keeps the rest in FP16.")
-    from colonformer_trt.export.describe import bundle_facts, next_steps
+    from colonformer_trt.export.info import bundle_facts, next_steps
     from colonformer_trt.runtime.loader import require_torch
 
     require_torch("ctrt-export")

@@ -46,7 +46,7 @@ def command(
     ] = None,
     out: Annotated[Path, Option(metavar="DIR", help="Where results go.")] = Path("predictions"),
     backend: Annotated[
-        str, Option(metavar="NAME", help="auto, tensorrt, onnxruntime or torch.")
+        str, Option(metavar="NAME", help="auto, tensorrt, onnxruntime, torch or compile.")
     ] = "auto",
     crop: Annotated[
         str | None,

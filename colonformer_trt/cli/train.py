@@ -46,7 +46,7 @@ def command(
         str | None, Option(metavar="NAME|FILE", help="Pretrained weights: a hub name or a file.")
     ] = None,
     checkpoint: Annotated[
-        Path | None, Option(metavar="FILE", help="Start from this trained model, or XXS.")
+        Path | None, Option(metavar="FILE", help="Start from this trained model: a file, D or XXS.")
     ] = None,
     scratch: Annotated[bool, Option("--scratch", help="Start from random weights.")] = False,
     epochs: int | None = None,
@@ -85,18 +85,17 @@ def command(
     from colonformer_trt.training.recipe import Recipe
 
     require_torch("ctrt-train")
-    if hold_out and validation is None:
-        validation = 0  # images held out at random would flatter the score
-    defaults = (
-        (checkpoint, "finetune"),
-        (str(variant).upper() == "D", "video"),
-        (teacher, "distil"),
-        (polyp_free, "video"),
-    )
+    start = str(locate_model(checkpoint)) if checkpoint else None
     chosen = (
-        Recipe.load(recipe or next((name for applies, name in defaults if applies), "paper"))
+        Recipe.choose(
+            recipe,
+            checkpoint=bool(start),
+            variant=variant,
+            teacher=bool(teacher),
+            polyp_free=bool(polyp_free),
+        )
         .with_model(variant, encoder)
-        .with_start(encoder_weights, checkpoint and locate_model(checkpoint), scratch)
+        .with_start(encoder_weights, start, scratch)
         .changed(epochs=epochs, batch=batch, size=size, seed=seed)
         .changed(learning_rate=learning_rate, validation=validation, hold_out=hold_out or None)
         .changed(teacher=teacher)
@@ -121,9 +120,16 @@ def command(
     else:
         from colonformer_trt.training.run import train
 
-        frames = {"polyp_free": polyp_free or (), "unlabelled": unlabelled or ()}
-        result = train(data, chosen, out, **frames, resume=resume, device=device)
-        if result.leader:
+        result = train(
+            data,
+            chosen,
+            out,
+            polyp_free=polyp_free or (),
+            unlabelled=unlabelled or (),
+            resume=resume,
+            device=device,
+        )
+        if result.is_rank_zero:
             export = shlex.join(["ctrt-export", "--checkpoint", str(result.checkpoint), "--fp16"])
             print_facts([*result.facts, ("Checkpoint", result.checkpoint), ("Next", export)])
 

@@ -1,18 +1,21 @@
 """ctrt-verify: the parity gate."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from colonformer_trt.cli.app import print_facts, print_tables, run
 from colonformer_trt.core.errors import CheckFailed
 
+if TYPE_CHECKING:
+    from colonformer_trt.evaluation.gate.verification import Verification
+
 
 def command(
     bundle: Annotated[Path, Argument(metavar="BUNDLE", help="The bundle to check.")],
     reference: Annotated[
-        str, Option(metavar="MODEL", help="Its checkpoint, XXS, or an FP32 bundle (no PyTorch).")
+        str, Option(metavar="MODEL", help="Its checkpoint, D or XXS, or an FP32 bundle.")
     ],
     data: Annotated[
         Path, Option(metavar="DIR", help="Images, a video, a labelled set, or a folder of sets.")
@@ -38,13 +41,12 @@ def command(
     ] = None,
 ) -> None:
     """Check that a bundle gives its reference's masks on real frames. Exits 1 if it does not."""
+    from colonformer_trt.core.files import check_output
     from colonformer_trt.core.progress import note
-    from colonformer_trt.evaluation.gate import summary
-    from colonformer_trt.evaluation.gate.report import write_report
+    from colonformer_trt.evaluation.gate.report import facts, headline, tables
     from colonformer_trt.evaluation.gate.verify import verify
     from colonformer_trt.export import gate
     from colonformer_trt.export.profile import Profile
-    from colonformer_trt.report.outputs import check_output
 
     for path, suffix in ((json, ".json"), (report, ".html")):
         check_output(path, [suffix])
@@ -54,29 +56,37 @@ def command(
     )
     if diagnose:
         result = gate.diagnose(result, reference)
-    print_facts([("Bundle", bundle), *summary.facts(result)])
-    print_tables(summary.tables(result))
+    print_facts([("Bundle", bundle), *facts(result)])
+    print_tables(tables(result))
     print()
-    print_facts([*(("Note", text) for text in result.caveats), ("Gate", summary.headline(result))])
+    print_facts([*(("Note", text) for text in result.caveats), ("Gate", headline(result))])
     if json:
         result.write_json(json)
     if report:
-        write_report(result, report)
+        result.write_report(report)
     for path in filter(None, (json, report)):
         note(f"Wrote {path}")
-    if result.verdict == "inconclusive" and "damaged_videos" in result.breaches:
-        raise CheckFailed("The gate could not read all of its data. Give --data whole videos.")
-    if result.verdict == "inconclusive":
-        raise CheckFailed("The gate saw too few lesions. Give --data frames that show polyps.")
     if not result.passed:
-        hints = ["--report FILE shows the worst frames."] * (not report)
-        hints += ["--diagnose names the first layers that diverge."] * (not diagnose)
-        verdict = f"{bundle} failed the gate. Do not deploy it."
-        if not result.check.bars_use:
-            verdict = f"{bundle} differs from another model. Use its own checkpoint to judge it."
-        raise CheckFailed(" ".join([verdict, *hints]))
+        raise CheckFailed(_advice(result, reported=bool(report), diagnosed=diagnose))
     if not no_record:
         result.bundle.refuse_if_barred()
+
+
+def _advice(result: "Verification", *, reported: bool, diagnosed: bool) -> str:
+    if result.verdict == "inconclusive" and "damaged_videos" in result.breaches:
+        return "The gate could not read all of its data. Give --data whole videos."
+    if result.verdict == "inconclusive":
+        return "The gate saw too few lesions. Give --data frames that show polyps."
+    bundle = result.bundle.path
+    if result.check.bars_use:
+        advice = f"{bundle} failed the gate. Do not deploy it."
+    else:
+        advice = f"{bundle} differs from another model. Use its own checkpoint to judge it."
+    if not reported:
+        advice += " --report FILE shows the worst frames."
+    if not diagnosed:
+        advice += " --diagnose names the first layers that diverge."
+    return advice
 
 
 def main() -> None:

@@ -2,8 +2,10 @@
 
 import hashlib
 import shlex
+from codecs import BOM_UTF8
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 from msgspec.structs import replace
@@ -22,8 +24,19 @@ _BLANK_DIGEST = "0" * 64
 _EXPORT_AGAIN = "Copy the bundle again, or make it again with ctrt-export."
 
 
+class _Trained(msgspec.Struct):
+    trained: bool
+
+
 class _Versioned(msgspec.Struct):
-    format_version: int
+    format_version: Annotated[int, msgspec.Meta(ge=1)]
+
+
+class _Safety(msgspec.Struct):
+    """Left out, these would default to "trained, and never barred"."""
+
+    weights: _Trained
+    checks: list[object]
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,14 @@ class Bundle:
     def open(cls, path: Path | str, *, check_engine: bool = True) -> "Bundle":
         """Read a bundle. `check_engine=False` is for callers about to replace the engine."""
         bundle = cls(Path(path), read_manifest(Path(path)))
+        needed = {GRAPH, KNOWN_FRAME, KNOWN_LOGITS} | (
+            {ENGINE} if bundle.manifest.engine else set()
+        )
+        if bundle.manifest.files.keys() != needed:
+            raise InputError(
+                f"{bundle.path / MANIFEST} is damaged (its hashes are not those of a bundle's "
+                f"files). {_EXPORT_AGAIN}"
+            )
         for name, digest in bundle.manifest.files.items():
             if name == ENGINE and not check_engine:
                 continue
@@ -44,6 +65,12 @@ class Bundle:
                 raise InputError(f"{file} is missing. {cure}")
             if sha256(file) != digest:
                 raise InputError(f"{file} was edited or cut short: its hash differs. {cure}")
+        contract = bundle.manifest.contract
+        for name, tensor in ((KNOWN_FRAME, contract.input), (KNOWN_LOGITS, contract.outputs[1])):
+            if (file := bundle.path / name).stat().st_size != tensor.nbytes:
+                raise InputError(
+                    f"{file} does not have the size that the manifest implies. {_EXPORT_AGAIN}"
+                )
         return bundle
 
     @classmethod
@@ -86,7 +113,7 @@ def check_replaceable(path: Path) -> None:
         return
     if not path.is_dir():
         raise InputError(f"{path} is a file. Give --out a folder.")
-    names = {entry.name for entry in path.iterdir() if not _is_litter(entry.name)}
+    names = {entry.name for entry in path.iterdir() if not _is_leftover(entry.name)}
     foreign = names - {MANIFEST, GRAPH, ENGINE, KNOWN_FRAME, KNOWN_LOGITS}
     if not foreign and KNOWN_LOGITS not in names:
         foreign = names  # another tool's model.onnx or manifest.json
@@ -99,7 +126,7 @@ def check_replaceable(path: Path) -> None:
         raise InputError("A bundle cannot replace the current folder. Choose another --out.")
 
 
-def _is_litter(name: str) -> bool:
+def _is_leftover(name: str) -> bool:
     unfinished = name.startswith(".") and name.endswith(".partial")
     return unfinished or name in (".DS_Store", "Thumbs.db")
 
@@ -109,14 +136,16 @@ def read_manifest(folder: Path) -> Manifest:
     if not file.is_file():
         raise InputError(f"{folder} is not a bundle: it has no {MANIFEST}. ctrt-export makes one.")
     text = file.read_bytes()
+    body = text.removeprefix(BOM_UTF8)  # an editor's mark, which the hash then shows as an edit
     try:
-        version = msgspec.json.decode(text, type=_Versioned).format_version
+        version = msgspec.json.decode(body, type=_Versioned).format_version
         if version > FORMAT_VERSION:
             raise InputError(
                 f"{file} has format version {version}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade colonformer-trt, or export again with this release."
             )
-        manifest = msgspec.json.decode(text, type=Manifest)
+        msgspec.json.decode(body, type=_Safety)
+        manifest = msgspec.json.decode(body, type=Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{file} is damaged ({error}). {_EXPORT_AGAIN}") from None
     blank = text.replace(manifest.manifest_sha256.encode(), _BLANK_DIGEST.encode(), 1)

@@ -6,6 +6,8 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+from colonformer_trt import __version__
+
 
 def cpu_name() -> str:
     name = platform.processor() or platform.machine()
@@ -17,8 +19,8 @@ def cpu_name() -> str:
 
 def versions(*packages: str) -> dict[str, str]:
     """The versions of Python, this package, and those of `packages` that are installed."""
-    found = {"python": platform.python_version()}
-    for package in ("colonformer-trt", *packages):
+    found = {"python": platform.python_version(), "colonformer-trt": __version__}
+    for package in packages:
         with suppress(metadata.PackageNotFoundError):
             found[package] = metadata.version(package)
     return found

@@ -27,11 +27,11 @@ class CheckFailed(CtrtError):
 
 
 class CtrtWarning(UserWarning):
-    """The work goes on, but not as its caller may expect."""
+    """Something works in a way that the caller may not expect, such as on the CPU."""
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:
-    """Whether that is the cause of `error`, however a library has wrapped it."""
+    """Whether memory ran out, however a library has wrapped it."""
     if error is None:
         return False
     own = isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))

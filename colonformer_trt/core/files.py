@@ -6,7 +6,7 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -31,6 +31,20 @@ def check_writable(path: Path) -> None:
     folder = next((parent for parent in path.absolute().parents if parent.exists()), path)
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"Cannot write {path}: {folder} is not a folder that you can write to.")
+
+
+def check_output(path: Path | None, suffixes: Collection[str]) -> None:
+    """Refuse a path that cannot be written, or that names another kind of file."""
+
+    if path is None:
+        return
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give a file name.")
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{path} must end with {' or '.join(suffixes)}.")
+    if path.name == "manifest.json" and path.exists():
+        raise InputError(f"{path} would replace a manifest. Choose another name.")
+    check_writable(path)
 
 
 def check_unicode(path: Path) -> None:

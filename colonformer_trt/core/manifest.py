@@ -50,6 +50,24 @@ class Contract(Record, frozen=True):
     input: Tensor
     outputs: tuple[Tensor, Tensor, Tensor, Tensor]  # in the order of OUTPUT_NAMES
 
+    def check_consistent(self) -> None:
+        """Buffers are sized from the frame, so the tensors must agree with it."""
+        if not self.input.shape or not 1 <= self.batch <= MAX_BATCH:
+            raise InputError(f"the batch must be from 1 to {MAX_BATCH}")
+        if not 0 < self.threshold < 1:
+            raise InputError("the threshold must lie between 0 and 1")
+        batch, size, cells = self.batch, self.frame.size, self.outputs[1].shape[-2:]
+        expected = (
+            ("uint8", (batch, *self.frame.shape)),
+            ("uint8", (batch, size.height, size.width)),
+            ("float32", (batch, 1, *cells)),
+            ("float32", (batch,)),
+            ("int32", (batch,)),
+        )
+        for tensor, form in zip((self.input, *self.outputs), expected, strict=True):
+            if (tensor.dtype, tensor.shape) != form:
+                raise InputError(f"{tensor.name} does not fit the frame")
+
     @property
     def batch(self) -> int:
         return self.input.shape[0]
@@ -143,25 +161,28 @@ class Check(Record, frozen=True):
 
 
 def barring_checks(checks: Sequence[Check]) -> list[Check]:
-    """The failures that no later run has cleared. cpp/src/bundle.cpp has the same rule.
+    """The failures that no later run has cleared. A bundle with any does not open.
 
-    A run clears one if it finds no disagreement on the same data and reference, on any machine.
-    Only an engine can clear an engine's failure.
+    cpp/src/bundle.cpp has the same rule.
     """
+    failures: list[Check] = []
+    for check in checks:
+        if check.bars_use:
+            failures.append(check)
+        else:
+            failures = [failure for failure in failures if not _repeats(check, failure)]
+    return failures
 
-    def clears(later: Check, failure: Check) -> bool:
-        return (
-            (later.name, later.data_sha256, later.reference_sha256)
-            == (failure.name, failure.data_sha256, failure.reference_sha256)
-            and not later.bars_use
-            and bool(later.engine_sha256 or not failure.engine_sha256)
-        )
 
-    return [
-        check
-        for index, check in enumerate(checks)
-        if check.bars_use and not any(clears(later, check) for later in checks[index + 1 :])
-    ]
+def _repeats(check: Check, failure: Check) -> bool:
+    """Whether `check` is the same comparison, on any machine. An engine's needs an engine."""
+    if failure.engine_sha256 and not check.engine_sha256:
+        return False
+    return (
+        check.name == failure.name
+        and check.data_sha256 == failure.data_sha256
+        and check.reference_sha256 == failure.reference_sha256
+    )
 
 
 class Manifest(Record, frozen=True, kw_only=True):
@@ -180,3 +201,6 @@ class Manifest(Record, frozen=True, kw_only=True):
     tools: dict[str, str]
     engine: EngineInfo | None = None
     checks: tuple[Check, ...] = ()  # oldest first, and only ever added to
+
+    def __post_init__(self) -> None:
+        self.contract.check_consistent()

@@ -30,23 +30,23 @@ def choose(what: str, text: str, choices: Any) -> Any:
 def convert(values: Mapping[str, Any], schema: type[T], source: object) -> T:
     """Check `values` against `schema`. Choices may be in any letter case, as in options."""
     try:
-        return msgspec.convert(_spelled(values, schema, ""), schema, strict=False)
+        return msgspec.convert(_check_names(values, schema, ""), schema, strict=False)
     except (msgspec.ValidationError, InputError) as error:
         cause = re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error))
         raise InputError(f"{source}: {cause}") from None
 
 
-def _spelled(value: Any, kind: Any, key: str) -> Any:
-    """msgspec would refuse an unknown key or choice without saying what is allowed."""
+def _check_names(value: Any, kind: Any, key: str) -> Any:
+    """Check keys and choices, naming those allowed, which msgspec's own errors do not."""
     origin, members = get_origin(kind), get_args(kind)
     if value is None:
         return None
     if origin is Literal and isinstance(members[0], str):
         return choose(key, str(value), kind)
     if origin in (Union, UnionType) and members[1:] == (NoneType,):
-        return _spelled(value, members[0], key)
+        return _check_names(value, members[0], key)
     if origin is tuple and isinstance(value, list | tuple):
-        return [_spelled(item, members[0], key) for item in value]
+        return [_check_names(item, members[0], key) for item in value]
     if isinstance(value, Mapping) and hasattr(kind, "__struct_fields__"):
         fields = {field.name: field.type for field in msgspec.structs.fields(kind)}
         prefix = key and f"{key}."
@@ -54,7 +54,7 @@ def _spelled(value: Any, kind: Any, key: str) -> Any:
             close = get_close_matches(unknown[0].lower(), fields, n=1)
             cure = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(fields)}."
             raise InputError(f"Unknown key {prefix}{unknown[0]}. {cure}")
-        return {name: _spelled(value[name], fields[name], prefix + name) for name in value}
+        return {name: _check_names(value[name], fields[name], prefix + name) for name in value}
     return value
 
 
@@ -69,7 +69,7 @@ def read_toml(path: Path | str, schema: type[T]) -> T:
     except RecursionError:
         raise InputError(f"{path} is not valid TOML: it is nested too deeply.") from None
     except msgspec.DecodeError as error:
-        cure = " Write paths with /, or in 'single quotes'." * ("\\" in text)
+        cure = " Write paths with /, or in 'single quotes'." if "\\" in text else ""
         raise InputError(f"{path} is not valid TOML: {error}.{cure}") from None
     if not text.strip():  # a failed copy would otherwise mean "every default"
         raise InputError(f"{path} is empty. Copy it again.")

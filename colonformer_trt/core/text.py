@@ -1,4 +1,4 @@
-"""Small matters of wording that messages, manifests and reports share."""
+"""Text for messages, manifests and reports."""
 
 import unicodedata
 
@@ -9,7 +9,7 @@ def storable(text: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def folded(name: str) -> str:

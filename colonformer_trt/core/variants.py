@@ -19,6 +19,7 @@ DEFAULT_SIZE = Size(352, 352)
 MAX_NETWORK_SIDE = 2048
 PATCH = 14  # the side of one of DINOv2's tokens
 
+DATA_LICENCE = "The terms of the training data"
 RUN_CHECKPOINT = "model.safetensors"  # in a finished run's folder
 
 
@@ -58,7 +59,7 @@ def chosen_parts(**parts: str | None) -> dict[str, Any]:
 class Architecture(Record, frozen=True):
     """A variant, with the paper's ablations as options. The defaults are ColonFormer itself.
 
-    D is not the paper's. It has parts of its own, which the defaults give way to.
+    D is not the paper's. Its own parts replace the defaults, and no other variant may have them.
     """
 
     variant: Variant = "L"
@@ -71,7 +72,7 @@ class Architecture(Record, frozen=True):
             given = getattr(self, key)
             if self.variant == "D" and given in (own, default):
                 force_setattr(self, key, own)
-            elif self.variant == "D" or given == own != "none":
+            elif self.variant == "D" or given in ("dinov2", "shuffle"):
                 raise InputError(f"Variant {self.variant} cannot have the {key} {given}.")
         if self.decoder == "mlp" and self.refinement != "none":
             raise InputError('The MLP decoder has no refinement. Set refinement to "none".')
@@ -80,8 +81,9 @@ class Architecture(Record, frozen=True):
         """A copy with `chosen_parts`."""
         wanted = chosen_parts(**parts)
         implied: dict[str, Any] = {"refinement": "none"} if wanted.get("decoder") == "mlp" else {}
-        crosses = (wanted.get("variant", self.variant) == "D") != (self.variant == "D")
-        result = Architecture(**({} if crosses else asdict(self)) | implied | wanted)
+        # D shares no part with the others.
+        same_family = (wanted.get("variant", self.variant) == "D") == (self.variant == "D")
+        result = Architecture(**(asdict(self) if same_family else {}) | implied | wanted)
         for key, value in wanted.items():
             if getattr(result, key) != value:
                 raise InputError(f"Variant {result.variant} cannot have the {key} {value}.")

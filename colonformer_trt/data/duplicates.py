@@ -32,10 +32,10 @@ def find_duplicates(fingerprints: bytes | bytearray) -> list[list[int]]:
         if not free[first]:
             continue
         near = np.abs(probes[first:end] - probes[first]).max(axis=1) <= _MOST_IN_ANY_CELL
-        rivals = first + np.flatnonzero(near & free[first:end])
-        gaps = np.abs(cells[order[rivals]].astype(np.int16) - cells[order[first]])
+        candidates = first + np.flatnonzero(near & free[first:end])
+        gaps = np.abs(cells[order[candidates]].astype(np.int16) - cells[order[first]])
         same = (gaps.max(axis=1) <= _MOST_IN_ANY_CELL) & (gaps.mean(axis=1) <= _MOST_ON_AVERAGE)
-        free[rivals[same]] = False
+        free[candidates[same]] = False
         if np.count_nonzero(same) > 1:
-            groups.append(sorted(order[rivals[same]].tolist()))
+            groups.append(sorted(order[candidates[same]].tolist()))
     return sorted(groups)

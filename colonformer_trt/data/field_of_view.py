@@ -15,7 +15,7 @@ from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.frames import Box, FrameFormat, Size
 from colonformer_trt.data.footage import find_footage
 from colonformer_trt.data.images import read_image
-from colonformer_trt.data.sampling import evenly
+from colonformer_trt.data.iteration import evenly
 
 SAMPLES = 24
 
@@ -45,8 +45,8 @@ def find_crop(source: Path | str, frame: Size) -> Box:
     return box
 
 
-def crop_doubt(source: Path | str, frame: FrameFormat) -> str | None:
-    """What is amiss with a bundle's crop, if `source` holds frames of the bundle's size."""
+def crop_mismatch(source: Path | str, frame: FrameFormat) -> str | None:
+    """What is wrong with a bundle's crop, if `source` holds frames of the bundle's size."""
     try:
         size, found = find_field_of_view(source)
     except InputError:  # mixed sizes are not one device's, and a bad file is reported when read
@@ -106,21 +106,21 @@ def field_of_view_of(frames: Iterable[NDArray[np.uint8]]) -> FieldOfView:
     if box.width * box.height < _LEAST_SHARE * width * height:
         return whole
     # The picture may lie elsewhere for a while, long or short. Unlike a card or a panel, it moves.
-    liveliness = moves - np.float32(_LEAST_MOVING) * stays_lit
-    lasting = _lively_boxes(labels, stats, liveliness, _LEAST_SHARE)
+    motion = moves - np.float32(_LEAST_MOVING) * stays_lit
+    lasting = _moving_boxes(labels, stats, motion, _LEAST_SHARE)
     _, labels, stats = _solid_regions((stays_lit > 0) & ~often_lit)
-    brief = _lively_boxes(labels, stats, liveliness, _LEAST_MOVED_SHARE)
+    brief = _moving_boxes(labels, stats, motion, _LEAST_MOVED_SHARE)
     boxes = np.vstack([astuple(box), lasting, brief])
     start, end = boxes[:, :2].min(axis=0), (boxes[:, :2] + boxes[:, 2:]).max(axis=0)
     return whole._replace(box=Box(*start.tolist(), *(end - start).tolist()))
 
 
-def _lively_boxes(
-    labels: NDArray[Any], stats: NDArray[Any], liveliness: NDArray[Any], least_share: float
+def _moving_boxes(
+    labels: NDArray[Any], stats: NDArray[Any], motion: NDArray[Any], least_share: float
 ) -> NDArray[Any]:
-    lively = np.bincount(labels.ravel(), liveliness.ravel()) > 0
+    moving = np.bincount(labels.ravel(), motion.ravel()) > 0
     large = stats[:, cv2.CC_STAT_AREA] > least_share * labels.size
-    return stats[1:, :4][(lively & large)[1:]]
+    return stats[1:, :4][(moving & large)[1:]]
 
 
 def _solid_regions(lit: NDArray[np.bool_]) -> tuple[int, NDArray[Any], NDArray[Any]]:

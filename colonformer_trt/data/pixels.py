@@ -1,8 +1,6 @@
 """Presenting an RGB picture as the frame that a bundle takes, for checks and scoring."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -10,8 +8,7 @@ from numpy.typing import NDArray
 
 from colonformer_trt.core.frames import Color, FrameFormat, Size, luma_weights
 from colonformer_trt.core.manifest import Contract
-
-T = TypeVar("T")
+from colonformer_trt.data.iteration import batched
 
 
 def resize(image: NDArray[np.generic], size: Size) -> NDArray:
@@ -54,12 +51,6 @@ def encode_frame(image: NDArray[np.uint8], frame: FrameFormat) -> NDArray[np.uin
         halved = cv2.addWeighted(chroma[::2], 0.5, chroma[1::2], 0.5, 0)
         return np.vstack([luma, halved])[..., None]
     return np.dstack([chroma, luma] if frame.pixel_format == "uyvy" else [luma, chroma])
-
-
-def batched(items: Iterable[T], count: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while batch := list(islice(remaining, count)):
-        yield batch
 
 
 def fill_batch(frames: list[NDArray[np.uint8]], batch: int) -> NDArray[np.uint8]:

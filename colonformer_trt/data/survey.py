@@ -16,8 +16,8 @@ from colonformer_trt.data.areas import SIZE_BANDS, size_band
 from colonformer_trt.data.datasets import PairedFolder, Sample, pair_folders
 from colonformer_trt.data.duplicates import find_duplicates, fingerprint
 from colonformer_trt.data.images import read_image
+from colonformer_trt.data.iteration import read_ahead
 from colonformer_trt.data.masks import read_mask
-from colonformer_trt.data.prefetch import read_ahead
 
 
 class Fault(Record, frozen=True):

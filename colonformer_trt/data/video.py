@@ -13,7 +13,7 @@ from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.frames import Size, check_frame_size
 from colonformer_trt.core.text import storable
 from colonformer_trt.data.containers import is_whole
-from colonformer_trt.data.sampling import evenly
+from colonformer_trt.data.iteration import evenly
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".asf", ".flv", ".mxf", ".dv"}

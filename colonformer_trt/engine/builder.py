@@ -9,7 +9,7 @@ from typing import Any
 
 from colonformer_trt.core.errors import CtrtError
 from colonformer_trt.core.progress import Advance, progress
-from colonformer_trt.engine.cache import CacheFile
+from colonformer_trt.engine.library import CacheFile
 from colonformer_trt.engine.targets import Target, name_targets
 
 

@@ -1,13 +1,17 @@
-"""The two TensorRT libraries, which share one Python API."""
+"""The two TensorRT libraries, which share one Python API, and their caches."""
 
 import importlib
 import importlib.util
+import os
 import re
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
+from pathlib import Path
 from typing import Any, get_args
 
 from colonformer_trt.core.errors import CtrtError
+from colonformer_trt.core.files import atomic_file
 from colonformer_trt.core.manifest import EngineLibrary
 from colonformer_trt.engine.cuda import driver_version
 
@@ -88,3 +92,23 @@ load_library = cache(Library)
 def installed_libraries() -> list[EngineLibrary]:
     """Standard TensorRT first: it is preferred."""
     return [name for name in get_args(EngineLibrary) if importlib.util.find_spec(name)]
+
+
+class CacheFile:
+    """TensorRT's timings, or TensorRT-RTX's compiled kernels, kept between runs.
+
+    A cache only saves time, so one that cannot be read or written is no error.
+    """
+
+    def __init__(self, name: str) -> None:
+        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+        self._path = Path(home, "colonformer-trt", f"{name}.cache")
+
+    def read(self) -> bytes:
+        with suppress(OSError):
+            return self._path.read_bytes()
+        return b""
+
+    def write(self, content: bytes) -> None:
+        with suppress(OSError), atomic_file(self._path) as partial:
+            partial.write_bytes(content)

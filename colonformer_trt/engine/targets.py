@@ -22,8 +22,8 @@ class Target(NamedTuple):
     gpu: Gpu | None  # set when the engine is for the GPU at hand
 
     @classmethod
-    def at_hand(cls, library: Library) -> "Target":
-        """For callers that know there is a GPU."""
+    def local(cls, library: Library) -> "Target":
+        """For this machine's GPU, which must exist."""
         return _target_for(library, None, current_gpu())
 
     @property

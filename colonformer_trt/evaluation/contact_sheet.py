@@ -13,7 +13,6 @@ from colonformer_trt.data.images import read_image, write_image
 from colonformer_trt.data.masks import HALF
 from colonformer_trt.data.survey import SetSurvey, Survey
 from colonformer_trt.report.drawing import draw_outline, model_colour, shrink
-from colonformer_trt.report.outputs import check_output
 
 _COLUMNS = 8
 _MOST_ROWS = 3  # for each set
@@ -26,7 +25,6 @@ _NAME_LENGTH = 12
 
 def check_sheet_path(path: Path, data: Path) -> None:
     """Refuse to put the sheet where it would replace, or be taken for, an image or a mask."""
-    check_output(path, (".jpg", ".jpeg", ".png"))
     for paired in pair_folders(data):
         pairs, images, masks, rivals = paired.pairing
         folders = {file.parent for group in (*pairs, images, masks, *rivals) for file in group}

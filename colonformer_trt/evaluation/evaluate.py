@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,25 +15,23 @@ from colonformer_trt.core.progress import track
 from colonformer_trt.core.variants import RUN_CHECKPOINT
 from colonformer_trt.data.datasets import DataSet, Sample, find_datasets, find_frames
 from colonformer_trt.data.images import read_image
+from colonformer_trt.data.iteration import read_ahead
 from colonformer_trt.data.layouts import find_layouts
 from colonformer_trt.data.masks import HALF
-from colonformer_trt.data.prefetch import read_ahead
 from colonformer_trt.evaluation.cases import Cases
 from colonformer_trt.evaluation.maps import MapFolder, MapSaver
 from colonformer_trt.evaluation.protocols import Prediction, Protocol, score, to_colonformer_size
-from colonformer_trt.evaluation.results import Evaluation, ModelScores
-from colonformer_trt.evaluation.scores import SetScores
+from colonformer_trt.evaluation.scores import Evaluation, ModelScores, SetScores
+from colonformer_trt.runtime.loader import Model, bundle_folder, model_name
 from colonformer_trt.runtime.result import sigmoid
-
-if TYPE_CHECKING:
-    from colonformer_trt.runtime.segmenter import Segmenter
+from colonformer_trt.runtime.segmenter import Segmenter
 
 Data = Path | str | DataSet
 Sources = Path | str | Sequence[Path | str]
 
 
 def evaluate(
-    models: Sources = (),
+    models: Model | Sequence[Model] = (),
     data: Data | Sequence[Data] = (),
     *,
     polyp_free: Sources = (),
@@ -45,27 +42,34 @@ def evaluate(
 ) -> Evaluation:
     """Score each model, and each folder of maps in `predictions`, on `data`.
 
-    A model is a bundle, a checkpoint or "XXS". `data` is a folder of one or several sets, a set,
-    or a list of either. Names and sizes are checked, and every model is loaded, before any is run.
-    `polyp_free` are folders of frames with no polyp and no masks, for the false-alarm rate.
-    `save_maps` is a new folder for the one model's probability maps.
+    Names and sizes are checked, and every model is loaded, before any is run.
 
         scores = evaluate("runs/L/model.safetensors", "TestDataset").sets["Kvasir"]
         scores.means["dice"], scores.intervals["dice"], scores.curves.recall
+
+    Args:
+        models: One or a list of bundles, checkpoints, packaged names and live networks.
+        data: A folder of one or several labelled sets, or a list of such folders.
+        polyp_free: Folders of frames with no polyp and no masks, for the false-alarm rate.
+        predictions: Folders of prediction maps, to score beside the models.
+        protocol: "native", "colonformer" or "pranet".
+        backend: As for Segmenter.
+        save_maps: A new folder for the one model's probability maps.
     """
     chosen: Protocol = choose("protocol", protocol, Protocol)
-    model_paths, map_paths = _listed(models), _listed(predictions)
-    if not model_paths and not map_paths:
+    models = [models] if isinstance(models, str) or not isinstance(models, Iterable) else [*models]
+    map_paths = _listed(predictions)
+    if not models and not map_paths:
         raise InputError("Give a model, or --predictions with a folder of maps.")
-    if save_maps and len(model_paths) != 1:
+    if save_maps and len(models) != 1:
         raise InputError("--save-maps takes the maps of one model. Give exactly one.")
     saver = MapSaver(Path(save_maps)) if save_maps else None
     datasets = _datasets(data, polyp_free)
     folders = [MapFolder(Path(path), datasets, chosen) for path in map_paths]
-    names = _short_names(model_paths + map_paths)
+    names = _short_names([*models, *map_paths])
     with ExitStack() as stack:
-        segmenters = [stack.enter_context(_open(path, backend)) for path in model_paths]
-        entries = list(map(_model_entry, names, model_paths, segmenters))
+        segmenters = [stack.enter_context(_open(model, backend)) for model in models]
+        entries = list(map(_model_entry, names, map(model_name, models), segmenters))
         for name, path, folder in zip(names[len(entries) :], map_paths, folders, strict=True):
             entries.append(ModelScores(name, path, folder.description))
         cases = {}
@@ -79,7 +83,7 @@ def evaluate(
     return Evaluation(chosen, entries, cases)
 
 
-def native_dice(segment: "Segmenter", dataset: DataSet) -> float | None:
+def native_dice(segment: Segmenter, dataset: DataSet) -> float | None:
     """For a model that is already open. None if no frame holds a polyp."""
     scores = SetScores(dataset)
     _score_set(dataset, [_predict(segment, dataset, "native")], [scores], "native")
@@ -107,7 +111,7 @@ def _score_set(
     return cases
 
 
-def _predict(segment: "Segmenter", dataset: DataSet, protocol: Protocol) -> Iterator[Prediction]:
+def _predict(segment: Segmenter, dataset: DataSet, protocol: Protocol) -> Iterator[Prediction]:
     images = read_ahead(read_image, (sample.image for sample in dataset.samples))
     for result in segment.images(images):
         if protocol == "native":
@@ -119,15 +123,14 @@ def _predict(segment: "Segmenter", dataset: DataSet, protocol: Protocol) -> Iter
             yield Prediction(result.probability)
 
 
-def _open(model: str, backend: str) -> "Segmenter":
-    from colonformer_trt.runtime.segmenter import Segmenter  # maps alone need no runtime
-
-    if Path(model).is_dir() and not (Path(model) / MANIFEST).exists() and find_layouts(Path(model)):
+def _open(model: Model, backend: str) -> Segmenter:
+    folder = bundle_folder(model)
+    if folder and not (folder / MANIFEST).exists() and find_layouts(folder):
         raise InputError(f"{model} is no model. Put --data or --predictions before each folder.")
     return Segmenter(model, backend=backend)
 
 
-def _model_entry(name: str, source: str, segment: "Segmenter") -> ModelScores:
+def _model_entry(name: str, source: str, segment: Segmenter) -> ModelScores:
     run = {
         "backend": segment.backend.name,
         "hardware": segment.backend.hardware,
@@ -154,8 +157,13 @@ def _datasets(data: Data | Sequence[Data], polyp_free: Sources) -> list[DataSet]
     return datasets
 
 
-def _short_names(sources: Sequence[str]) -> list[str]:
+def _short_names(models: Sequence[Model]) -> list[str]:
     """The fewest trailing parts of each path that tell it from the others."""
+    sources = list(map(model_name, models))
+    alike = _repeated(sources)
+    for index, model in enumerate(models):
+        if not isinstance(model, Path | str) and sources[index] in alike:
+            sources[index] += f" ({index + 1})"  # live networks go by their place in the list
     paths = [Path(os.path.abspath(source)).parts for source in sources]  # noqa: PTH100
     if repeated := _repeated(str(Path(*parts)) for parts in paths):
         raise InputError(f"{name_some(repeated)} is given twice.")

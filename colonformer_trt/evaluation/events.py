@@ -18,8 +18,8 @@ from colonformer_trt.data.video import clock_text, is_video
 from colonformer_trt.evaluation.frame_labels import FrameLabels, read_frame_labels
 from colonformer_trt.evaluation.metrics import rate_interval
 from colonformer_trt.evaluation.timeline import Timeline, read_timeline
-from colonformer_trt.report.spreadsheet import write_csv
-from colonformer_trt.report.table import MISSING, TextTable
+from colonformer_trt.report.table import MISSING, TextTable, write_csv
+from colonformer_trt.runtime.loader import Model
 from colonformer_trt.runtime.predict.folder import is_partial
 from colonformer_trt.runtime.predict.run import predict
 from colonformer_trt.runtime.predict.sources import find_sources
@@ -92,7 +92,8 @@ class EventScores:
         }
         total = self.summary()
         summaries = [(name, self.summary(name)) for name in self.videos]
-        summaries += [("All", total)] * (len(summaries) > 1)
+        if len(summaries) > 1:
+            summaries.append(("All", total))
         rows = [
             [name, *(MISSING if of[k] is None else format(of[k], f) for k, f in columns.values())]
             for name, of in summaries
@@ -153,7 +154,7 @@ def evaluate_events(
 
 
 def evaluate_videos(
-    model: Path | str,
+    model: Model,
     videos: Path | str,
     labels: Path | str,
     *,

@@ -1,6 +1,8 @@
-"""Overlap measures, and how sure a mean of them is."""
+"""Overlap measures, their intervals, and ROC and precision-recall curves over pixels."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -37,9 +39,8 @@ def overlap(hits: ArrayLike, marked: ArrayLike, polyp: float) -> Overlap:
 
 def ratio(part: ArrayLike, whole: ArrayLike) -> NDArray[np.float64]:
     """part / whole, and 0 where the whole is 0."""
-    quotient = np.zeros(np.shape(part))
-    np.divide(part, whole, out=quotient, where=np.greater(whole, 0))
-    return quotient
+    above, below = np.asarray(part, np.float64), np.asarray(whole, np.float64)
+    return np.divide(above, below, out=np.zeros(above.shape), where=below > 0)
 
 
 def bootstrap_intervals(values: NDArray[np.float64]) -> list[Interval]:
@@ -62,3 +63,50 @@ def rate_interval(events: int, trials: int) -> Interval:
     centre = (events + _Z_95**2 / 2) / weight
     reach = _Z_95 * math.sqrt(events * (trials - events) / trials + _Z_95**2 / 4) / weight
     return (centre - reach if events else 0.0), (centre + reach if events < trials else 1.0)
+
+
+LEVELS = 256
+
+# 2×256: how many background pixels (row 0) and polyp pixels (row 1) got each 8-bit level.
+Histogram = NDArray[np.float64]
+
+
+def at_or_above(histogram: Histogram) -> Histogram:
+    """The pixels that each threshold, 0 to 255, marks."""
+    return histogram[:, ::-1].cumsum(axis=1)[:, ::-1]
+
+
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """One point for each threshold 0/255 … 255/255, and a last one that marks nothing."""
+
+    recall: NDArray[np.float64]  # the true-positive rate
+    false_positive_rate: NDArray[np.float64]
+    precision: NDArray[np.float64]
+
+    @classmethod
+    def from_histogram(cls, histogram: Histogram) -> "Curves":
+        false, true = np.pad(at_or_above(histogram), ((0, 0), (0, 1)))
+        precision = ratio(true, true + false)
+        # Where nothing is marked, precision is undefined: the curve runs on level.
+        marking = np.count_nonzero(true + false)
+        precision[marking:] = precision[marking - 1]
+        return cls(ratio(true, true[0]), ratio(false, false[0]), precision)
+
+    @classmethod
+    def mean(cls, curves: Sequence["Curves"]) -> "Curves":
+        """The average over folds or runs, threshold by threshold."""
+        return cls(
+            np.mean([curve.recall for curve in curves], axis=0),
+            np.mean([curve.false_positive_rate for curve in curves], axis=0),
+            np.mean([curve.precision for curve in curves], axis=0),
+        )
+
+    @property
+    def roc_auc(self) -> float:
+        heights = (self.recall[:-1] + self.recall[1:]) / 2
+        return float(-np.diff(self.false_positive_rate) @ heights)
+
+    @property
+    def average_precision(self) -> float:
+        return float(-np.diff(self.recall) @ self.precision[:-1])

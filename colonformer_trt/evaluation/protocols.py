@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from colonformer_trt.core.frames import Size
 from colonformer_trt.data.masks import HALF
-from colonformer_trt.evaluation.curves import LEVELS, Histogram, at_or_above
-from colonformer_trt.evaluation.metrics import Overlap, overlap
+from colonformer_trt.evaluation.metrics import LEVELS, Histogram, Overlap, at_or_above, overlap
 
 Protocol = Literal["native", "colonformer", "pranet"]
 

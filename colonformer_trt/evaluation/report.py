@@ -10,9 +10,9 @@ import numpy as np
 from colonformer_trt.data.images import read_image
 from colonformer_trt.data.masks import HALF
 from colonformer_trt.evaluation.cases import Case
-from colonformer_trt.evaluation.curves import Curves
+from colonformer_trt.evaluation.metrics import Curves
 from colonformer_trt.evaluation.protocols import DESCRIPTIONS
-from colonformer_trt.evaluation.results import Evaluation, ModelScores
+from colonformer_trt.evaluation.scores import Evaluation, ModelScores
 from colonformer_trt.evaluation.tables import paper_comparison, score_tables
 from colonformer_trt.report import page
 from colonformer_trt.report.drawing import (

@@ -1,16 +1,29 @@
-"""One model's scores on one set: a few numbers for each image, and what follows from them."""
+"""What `evaluate` returns: each model's scores on each set, and their JSON and CSV forms."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from colonformer_trt.core.environment import versions
+from colonformer_trt.core.files import write_json
+from colonformer_trt.core.variants import Architecture
 from colonformer_trt.data.areas import SIZE_BANDS, size_band
 from colonformer_trt.data.datasets import DataSet
-from colonformer_trt.evaluation.curves import LEVELS, Curves
-from colonformer_trt.evaluation.metrics import Interval, bootstrap_intervals, rate_interval
-from colonformer_trt.evaluation.protocols import Scored
+from colonformer_trt.evaluation.cases import Cases
+from colonformer_trt.evaluation.metrics import (
+    LEVELS,
+    Curves,
+    Interval,
+    bootstrap_intervals,
+    rate_interval,
+)
+from colonformer_trt.evaluation.protocols import Protocol, Scored
+from colonformer_trt.report.table import write_csv
 
 METRICS = ("dice", "iou", "precision", "recall", "mae")
 
@@ -133,3 +146,69 @@ class SetScores:
     @property
     def _with_polyp(self) -> NDArray[np.void]:
         return self.rows[self.rows["polyp_area"] > 0]
+
+
+@dataclass
+class ModelScores:
+    """One model, or one folder of maps, on every set."""
+
+    name: str
+    source: str  # as it was given
+    description: str
+    architecture: Architecture | None = None
+    run: dict[str, str | None] = field(default_factory=dict)  # backend, hardware and sha256
+    sets: dict[str, SetScores] = field(default_factory=dict)
+
+
+@dataclass
+class Evaluation:
+    """What `evaluate` returns."""
+
+    protocol: Protocol
+    models: list[ModelScores]  # in the order given, models before folders of maps
+    cases: dict[str, Cases]  # by set
+
+    @property
+    def sets(self) -> dict[str, SetScores]:
+        """The first model's scores, by set."""
+        return self.models[0].sets
+
+    def write_json(self, path: Path | str) -> None:
+        models = [
+            {
+                "name": model.name,
+                "source": model.source,
+                **model.run,
+                "sets": self._summaries(model),
+            }
+            for model in self.models
+        ]
+        results = {"protocol": self.protocol, "sets": models[0]["sets"], "models": models}
+        write_json(Path(path), {**results, "versions": versions("numpy", "opencv-python-headless")})
+
+    def write_csv(self, path: Path | str) -> None:
+        """One row for each model and image."""
+        header = ("model", "set", "image", *METRICS, "polyp_area", "marked_area", "false_alarm")
+        write_csv(Path(path), header, self._rows())
+
+    def write_report(self, path: Path | str) -> None:
+        """Write one HTML file: tables, curves, and the best and worst frames."""
+        from colonformer_trt.evaluation.report import write_report
+
+        write_report(self, path)
+
+    def _summaries(self, model: ModelScores) -> dict[str, dict[str, object]]:
+        summaries = {name: scores.summary() for name, scores in model.sets.items()}
+        for name, scores in model.sets.items():
+            if model is not self.models[0] and (gain := scores.dice_gain(self.sets[name])):
+                summaries[name] |= {"dice_gain": gain[0], "dice_gain_interval": gain[1]}
+        return summaries
+
+    def _rows(self) -> Iterator[tuple[object, ...]]:
+        for model in self.models:
+            for name, scores in model.sets.items():
+                for sample, row in zip(scores.dataset.samples, scores.rows, strict=True):
+                    *measures, mae, polyp, marked = (float(f"{value:.6g}") for value in row.item())
+                    alarm = None if polyp else int(marked > 0)
+                    overlap = measures if polyp else [None] * len(measures)
+                    yield (model.name, name, sample.name, *overlap, mae, polyp, marked, alarm)

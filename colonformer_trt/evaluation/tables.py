@@ -10,8 +10,7 @@ from colonformer_trt.evaluation.paper import (
     paper_set_name,
     paper_table,
 )
-from colonformer_trt.evaluation.results import Evaluation
-from colonformer_trt.evaluation.scores import METRICS, SetScores
+from colonformer_trt.evaluation.scores import METRICS, Evaluation, SetScores
 from colonformer_trt.report.table import MISSING, TextTable
 
 _HEADINGS = ("Dice", "IoU", "Precision", "Recall", "MAE")

@@ -29,7 +29,12 @@ from colonformer_trt.runtime.tensorrt_backend import TensorRTBackend
 def build(bundle: Path | str, target: str | None = None) -> Bundle:
     """Build a bundle's engine, and test it if it is for the GPU at hand.
 
-    `target` is a compute capability such as "sm86". Any earlier engine stays unless this succeeds.
+    It needs no torch. Any earlier engine stays unless this succeeds.
+
+    Args:
+        bundle: The bundle's folder.
+        target: A compute capability such as "sm86". The default is this machine's GPU or, with
+            none, every RTX GPU from Ampere on.
     """
     old = Bundle.open(bundle, check_engine=False)
     chosen = require_target(target)

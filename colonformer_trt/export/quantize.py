@@ -11,19 +11,18 @@ from numpy.typing import NDArray
 from colonformer_trt.core.errors import CheckFailed, InputError
 from colonformer_trt.core.manifest import Check, Contract, Quantization
 from colonformer_trt.core.progress import track
+from colonformer_trt.data.footage import Samples
 from colonformer_trt.data.pixels import encode_batches
 from colonformer_trt.evaluation.gate.agreement import Agreement
 from colonformer_trt.evaluation.gate.limits import breaches
+from colonformer_trt.evaluation.gate.models import simulated_backend
 from colonformer_trt.export.checks import Answer
-from colonformer_trt.export.graphs import Graph
-from colonformer_trt.export.samples import Samples
 from colonformer_trt.graph.calibration import Method, clipping_point, measure_histograms
 from colonformer_trt.graph.editing import serialize
 from colonformer_trt.graph.int8 import activation_names, eligible_layers, to_int8, with_switches
 from colonformer_trt.graph.macs import node_macs
 from colonformer_trt.graph.session import cpu_session
 from colonformer_trt.runtime.onnx_backend import OnnxBackend
-from colonformer_trt.runtime.simulation import simulated_backend
 
 MOST_FRAMES = 500
 HELD_OUT_EVERY = 5
@@ -39,52 +38,13 @@ class _Trial(NamedTuple):
     worst_first: list[Answer]
 
 
-def int8_graph(
-    fp32: Graph,
-    fp16: Graph,
-    contract: Contract,
-    samples: Samples,
-    method: Method,
-    gate_limits: dict[str, float] | None,
-) -> Graph:
-    """`gate_limits` is None for untrained weights, whose masks mean nothing."""
-    macs = {
-        str(node.name): node_macs(node) // contract.batch for node in eligible_layers(fp16.model)
-    }
-    if not macs:
-        raise CheckFailed("No layer of this model has a range that INT8 can hold. Use --fp16.")
-    calibration, held_out = _Part(samples, held_out=False), _Part(samples, held_out=True)
-    answers = _answer(fp32.model, contract, held_out, gate_limits) if gate_limits else []
-    inputs = activation_names(fp32.model, macs)
-    batches = encode_batches(track(calibration, "Calibrating"), contract)
-    histograms = measure_histograms(fp32.model, set(inputs.values()), batches)
-    peaks = {layer: clipping_point(histograms[name], method) for layer, name in inputs.items()}
-
-    returned: list[str] = []
-    checks = fp16.checks
-    if gate_limits:
-        search = _Search(fp32.model, fp16.model, contract, answers, held_out.count)
-        returned, check = search.run(peaks, macs, gate_limits)
-        checks = (*checks, check)
-    kept = {layer: peak for layer, peak in peaks.items() if layer not in returned}
-    quantization = Quantization(
-        method=method,
-        calibration_frames=calibration.count,
-        held_out_frames=held_out.count,
-        eligible_macs=sum(macs.values()),
-        int8_macs=sum(macs[layer] for layer in kept),
-        returned_to_fp16=tuple(returned),
-    )
-    return Graph(to_int8(fp16.model, kept), checks, fp16.half, quantization)
-
-
 def _with_headroom(limits: dict[str, float], returned_share: float) -> dict[str, float]:
     """Allow only part of the disagreement that the gate does, since it will see other frames."""
     part = 0.1 if returned_share <= CHEAP_SHARE else 0.5
     return limits | {x: 1 - part * (1 - limits[x]) for x in ("mean_agreement", "worst_agreement")}
 
 
-class _Part:
+class _Split:
     """The pictures to calibrate on or, with `held_out`, every fifth, which judges the result."""
 
     def __init__(self, samples: Samples, *, held_out: bool) -> None:
@@ -98,45 +58,70 @@ class _Part:
                 yield picture
 
 
-def _answer(
-    model: ir.Model, contract: Contract, pictures: _Part, limits: dict[str, float]
-) -> list[Answer]:
-    backend = OnnxBackend(serialize(model), contract)
-    batches = encode_batches(track(pictures, "Running held-out frames"), contract)
-    answers = [Answer(batch, backend.submit(list(batch))().logits) for batch in batches]
-    clear = contract.logit_threshold + limits["speck_margin"]
-    if not any(answer.logits.max() > clear for answer in answers):
-        raise InputError(
-            f"The model finds no polyp in the frames held out from {pictures.source} "
-            f"({pictures.count}), so they cannot show that INT8 keeps polyps. "
-            "Give --calib more frames, with polyps among them."
-        )
-    return answers
-
-
-class _Search:
+class Quantizer:
     def __init__(
-        self, fp32: ir.Model, fp16: ir.Model, contract: Contract, answers: list[Answer], frames: int
+        self, fp32: ir.Model, fp16: ir.Model, contract: Contract, samples: Samples
     ) -> None:
         self._fp32, self._fp16, self._contract = fp32, fp16, contract
-        self._answers, self._frames = answers, frames
+        self._calibration = _Split(samples, held_out=False)
+        self._held_out = _Split(samples, held_out=True)
 
     def run(
+        self, method: Method, limits: dict[str, float] | None
+    ) -> tuple[ir.Model, Quantization, tuple[Check, ...]]:
+        """`limits` are the gate's, or None for untrained weights, whose masks mean nothing."""
+        contract = self._contract
+        layers = eligible_layers(self._fp16)
+        macs = {str(node.name): node_macs(node) // contract.batch for node in layers}
+        if not macs:
+            raise CheckFailed("No layer of this model has a range that INT8 can hold. Use --fp16.")
+        if limits:
+            self._answers = self._fp32_answers(limits["speck_margin"])
+        inputs = activation_names(self._fp32, macs)
+        batches = encode_batches(track(self._calibration, "Calibrating"), contract)
+        histograms = measure_histograms(self._fp32, set(inputs.values()), batches)
+        peaks = {layer: clipping_point(histograms[name], method) for layer, name in inputs.items()}
+        returned, checks = self._search(peaks, macs, limits) if limits else ([], ())
+        kept = {layer: peak for layer, peak in peaks.items() if layer not in returned}
+        quantization = Quantization(
+            method=method,
+            calibration_frames=self._calibration.count,
+            held_out_frames=self._held_out.count,
+            eligible_macs=sum(macs.values()),
+            int8_macs=sum(macs[layer] for layer in kept),
+            returned_to_fp16=tuple(returned),
+        )
+        return to_int8(self._fp16, kept), quantization, checks
+
+    def _fp32_answers(self, margin: float) -> list[Answer]:
+        contract, pictures = self._contract, self._held_out
+        backend = OnnxBackend(serialize(self._fp32), contract)
+        batches = encode_batches(track(pictures, "Running held-out frames"), contract)
+        answers = [Answer(batch, backend.submit(list(batch))().logits) for batch in batches]
+        if not any(answer.logits.max() > contract.logit_threshold + margin for answer in answers):
+            raise InputError(
+                f"The model finds no polyp in the frames held out from {pictures.source} "
+                f"({pictures.count}), so they cannot show that INT8 keeps polyps. "
+                "Give --calib more frames, with polyps among them."
+            )
+        return answers
+
+    def _search(
         self, peaks: dict[str, float], macs: dict[str, int], limits: dict[str, float]
-    ) -> tuple[list[str], Check]:
+    ) -> tuple[list[str], tuple[Check, ...]]:
         """The layers to return to FP16, and the check that the graph then passes."""
         trial = self._try(peaks, limits, 0)
         if trial.check.passed:
-            return [], trial.check
-        harm = self._harm(peaks, trial.worst_first[:RANKING_BATCHES])
-        ranked = sorted(peaks, key=lambda layer: -harm[layer] / macs[layer])
+            return [], (trial.check,)
+        sensitivity = self._sensitivity(peaks, trial.worst_first[:RANKING_BATCHES])
+        ranked = sorted(peaks, key=lambda layer: -sensitivity[layer] / macs[layer])
         shares = np.array([*accumulate(macs[layer] for layer in ranked)]) / sum(macs.values())
         for share in RETURNED_SHARES:
             count = int(np.searchsorted(shares, share, side="right"))
             kept = {layer: peaks[layer] for layer in ranked[count:]}
             trial = self._try(kept, limits, share)
             if trial.check.passed:
-                return ranked[:count], trial.check
+                return ranked[:count], (trial.check,)
         measured = trial.check.measured
         figures = (
             f"{name} {measured[name]:.4g}" for name in breaches(measured, trial.check.limits)
@@ -152,7 +137,7 @@ class _Search:
         agreement, ranks = Agreement(self._contract, limits["speck_margin"]), []
         for answer in track(self._answers, f"Checking INT8, with {returned:.0%} back in FP16"):
             found = backend.submit(list(answer.frames))().logits
-            real = found[: self._frames - agreement.frames]  # the last batch is padded
+            real = found[: self._held_out.count - agreement.frames]  # the last batch is padded
             ranks.append(min(each.rank for each in map(agreement.add, answer.logits, real)))
         measured = agreement.measured
         check = Check(
@@ -162,18 +147,18 @@ class _Search:
             hardware=backend.hardware,
             simulated=True,
             data="real, held out from calibration",
-            frames=self._frames,
+            frames=self._held_out.count,
             measured=measured,
             limits={name: limit for name, limit in limits.items() if name in measured},
         )
         order = sorted(range(len(ranks)), key=ranks.__getitem__)
         return _Trial(check, [self._answers[index] for index in order])
 
-    def _harm(self, peaks: dict[str, float], answers: list[Answer]) -> dict[str, float]:
+    def _sensitivity(self, peaks: dict[str, float], answers: list[Answer]) -> dict[str, float]:
         """How far each layer, alone in INT8, moves the logits that are near the threshold."""
         contract = self._contract
         session = cpu_session(serialize(with_switches(self._fp32, peaks)))
-        harm = dict.fromkeys(peaks, 0.0)
+        sensitivity = dict.fromkeys(peaks, 0.0)
         for layer in track(peaks, "Ranking layers"):
             switches = {name: np.array(name == layer) for name in peaks}
             for frames, expected in answers:
@@ -182,5 +167,5 @@ class _Search:
                 before, after = (
                     np.tanh((x - contract.logit_threshold) / 2) for x in (expected, found)
                 )
-                harm[layer] += float(np.square(after - before).sum())
-        return harm
+                sensitivity[layer] += float(np.square(after - before).sum())
+        return sensitivity

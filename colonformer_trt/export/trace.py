@@ -14,6 +14,8 @@ from onnxscript import optimizer
 
 from colonformer_trt.core.manifest import Contract
 from colonformer_trt.graph.names import name_by_module, name_the_rest
+from colonformer_trt.model.checkpoint import Checkpoint
+from colonformer_trt.model.deploy.network import Deployed
 
 OPSET = 19
 IR_VERSION = 10  # the newest that ONNX Runtime reads on Python 3.10
@@ -45,7 +47,8 @@ def quiet_exporter() -> Iterator[None]:
         logging.disable(previous)
 
 
-def trace(model: torch.nn.Module, contract: Contract) -> ir.Model:
+def trace(checkpoint: Checkpoint, contract: Contract) -> ir.Model:
+    model = Deployed(checkpoint, contract)
     with quiet_exporter():
         program = torch.onnx.export(
             model,
@@ -68,7 +71,7 @@ def trace(model: torch.nn.Module, contract: Contract) -> ir.Model:
 
 
 def _simplify(model: ir.Model) -> ir.Model:
-    """The GPU check also runs on bare machines, where the exporter's own optimiser stands in."""
+    """Without onnxsim, as in the GPU check, the exporter's own optimiser is used."""
     if not importlib.util.find_spec("onnxsim"):
         return optimizer.optimize(model)
     import onnxsim

@@ -1,4 +1,4 @@
-"""Choosing the range that each quantised tensor keeps, from a stream of frames."""
+"""Measuring tensors on a stream of frames: their ranges for FP16, and where INT8 clips them."""
 
 from collections.abc import Collection, Iterable
 from typing import Literal
@@ -8,7 +8,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from colonformer_trt.graph.editing import new_cast, serialize
+from colonformer_trt.graph.editing import new_cast, new_node, serialize
 from colonformer_trt.graph.session import cpu_session
 
 Method = Literal["minmax", "percentile", "entropy"]
@@ -70,3 +70,25 @@ def _least_divergent(histogram: Histogram, peak: float) -> float:
         return float(np.sum(p * np.log(p / q)))
 
     return peak * min(range(ENTROPY_BINS, LEVELS - 1, -16), key=divergence) / ENTROPY_BINS
+
+
+def measure_ranges(model: ir.Model, batches: Iterable[NDArray[np.uint8]]) -> dict[str, float]:
+    """The largest magnitude that each float tensor reaches, by name. Memory stays flat."""
+    probed = model.clone()
+    graph, names = probed.graph, []
+    graph.outputs.clear()
+    for node in list(graph):
+        for value in node.outputs:
+            if value.dtype == ir.DataType.FLOAT:
+                size = new_node("Abs", [value], f"{value.name}/abs", value.dtype)
+                peak = new_node(
+                    "ReduceMax", [*size.outputs], f"{value.name}/max", value.dtype, keepdims=0
+                )
+                node.append([size, peak])
+                graph.outputs.extend(peak.outputs)
+                names.append(str(value.name))
+    session = cpu_session(serialize(probed), as_written=True)
+    peaks = np.zeros(len(names))
+    for batch in batches:
+        peaks = np.maximum(peaks, session.run(None, {graph.inputs[0].name: batch}))
+    return dict(zip(names, peaks.tolist(), strict=True))

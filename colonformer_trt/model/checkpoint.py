@@ -1,5 +1,6 @@
 """Reading and writing checkpoints: our safetensors, and the authors' published `.pth` files."""
 
+import hashlib
 import pickle
 import warnings
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from typing import Any
 import msgspec
 import safetensors.torch
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 from torch.serialization import safe_globals
 
@@ -48,7 +50,16 @@ def save_checkpoint(
     path: Path | str, network: ColonFormer, info: WeightsInfo, *, half: bool = False
 ) -> None:
     """Write atomically. `half` stores in FP16 the matrices and kernels that fit its range."""
+    with atomic_file(Path(path)) as partial:
+        partial.write_bytes(_serialised(network, info, half=half))
 
+
+def network_sha256(network: ColonFormer) -> str:
+    """The hash of the file that `network.save` would write."""
+    return hashlib.sha256(_serialised(network, network.info)).hexdigest()
+
+
+def _serialised(network: ColonFormer, info: WeightsInfo, *, half: bool = False) -> bytes:
     def stored(tensor: Tensor) -> Tensor:
         tensor = tensor.detach().cpu().contiguous()
         return tensor.half() if half and tensor.ndim > 1 and tensor.abs().max() < 6e4 else tensor
@@ -56,13 +67,19 @@ def save_checkpoint(
     tensors = {name: stored(tensor) for name, tensor in network.state_dict().items()}
     # One key, because safetensors orders several at random and the file's hash would vary.
     header = msgspec.json.encode({"format_version": FORMAT_VERSION, "weights": info}).decode()
-    with atomic_file(Path(path)) as partial:
-        partial.write_bytes(safetensors.torch.save(tensors, {"colonformer_trt": header}))
+    return safetensors.torch.save(tensors, {"colonformer_trt": header})
 
 
-def load_checkpoint(path: Path | str) -> Checkpoint:
-    """Read a checkpoint by its content, whatever its name."""
-    path = Path(path)
+def load_checkpoint(source: Path | str | ColonFormer) -> Checkpoint:
+    """Read a file by its content, whatever its name, or take a copy of a live network."""
+    if isinstance(source, ColonFormer):
+        try:
+            network = _filled(source.info, source.state_dict())
+        except InputError as error:
+            raise InputError(f"Cannot use this network: {error}") from None
+        digest = network_sha256(source)
+        return Checkpoint(network, source.info, source.file_hashes.get(digest, digest))
+    path = Path(source)
     tensors, metadata = read_tensors(path)
     version = FORMAT_VERSION
     try:
@@ -70,24 +87,33 @@ def load_checkpoint(path: Path | str) -> Checkpoint:
             version, info = _read_header(metadata["colonformer_trt"])
         else:
             tensors, info = _adopt_published(tensors)
-        with torch.device("meta"):
-            network = ColonFormer(info.architecture)
-        load_exactly(network, tensors)
+        digest = sha256(path)
+        # The network may be trained further, so it must not claim the file's origin.
+        origin = f"a network in memory, from the checkpoint {digest[:12]}"
+        network = _filled(replace(info, origin=origin), tensors)
     except InputError as error:
         raise InputError(f"Cannot use {path}: {error}") from None
-    return Checkpoint(network.eval(), info, sha256(path), version)
+    return Checkpoint(network, info, digest, version)
 
 
-class _Unread:
-    """Takes the place of what training scripts save beside the weights, such as a best score."""
+def _filled(info: WeightsInfo, tensors: Mapping[str, Tensor]) -> ColonFormer:
+    with torch.device("meta"):
+        network = ColonFormer(info.architecture)
+    load_exactly(network, tensors)
+    network.info = info
+    return network.eval()
+
+
+class _Placeholder:
+    """Replaces what training scripts save beside the weights, such as a best score."""
 
     def __init__(self, *_: object) -> None: ...
 
     def __setstate__(self, _: object) -> None: ...
 
 
-_BYSTANDERS: list[Any] = [
-    (_Unread, name)
+_IGNORED_CLASSES: list[Any] = [
+    (_Placeholder, name)
     for name in (
         "numpy.dtype",
         "numpy.core.multiarray.scalar",
@@ -110,7 +136,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
             with safetensors.safe_open(path, "pt") as stored:
                 names = stored.keys()
                 return {name: stored.get_tensor(name) for name in names}, stored.metadata() or {}
-        with path.open("rb") as file, warnings.catch_warnings(), safe_globals(_BYSTANDERS):
+        with path.open("rb") as file, warnings.catch_warnings(), safe_globals(_IGNORED_CLASSES):
             warnings.simplefilter("ignore")
             content = torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # the unpickler fails in many ways on a damaged file
@@ -144,7 +170,9 @@ def load_exactly(module: torch.nn.Module, tensors: Mapping[str, Tensor]) -> None
     if found := [f"{fault}: {name_some(names, 3)}" for fault, names in faults.items() if names]:
         raise InputError(f"tensors are {'; '.join(found)}.")
     # Copied, so that the weights do not depend on a memory-mapped file.
-    copies = {name: tensors[name].to(like.dtype, copy=True) for name, like in expected.items()}
+    copies = {
+        name: tensors[name].to("cpu", like.dtype, copy=True) for name, like in expected.items()
+    }
     module.load_state_dict(copies, assign=True)
 
 
@@ -168,7 +196,7 @@ def _read_header(text: str) -> tuple[int, WeightsInfo]:
 def _adopt_published(tensors: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], WeightsInfo]:
     if any(name.startswith(("encoder.stages.", "encoder.blocks.")) for name in tensors):
         # Its input scaling and refinement are unknown, and a guess would give wrong masks.
-        raise InputError("it does not describe itself. Write it with save_checkpoint().")
+        raise InputError("it does not describe itself. Write it with network.save(path).")
     renamed = {published.rename(name): tensor for name, tensor in tensors.items()}
     if len(renamed) < len(tensors):
         raise InputError("it holds some tensors twice, with and without the 'module.' prefix.")

@@ -1,4 +1,4 @@
-"""Pretrained weights for the encoder, from the Hugging Face hub or a local file."""
+"""Pretrained weights for a network or its encoder, from the Hugging Face hub or a local file."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -10,9 +10,15 @@ from torch import Tensor
 
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.files import sha256
+from colonformer_trt.core.packaged import packaged_weights
 from colonformer_trt.core.variants import Architecture, EncoderKind
 from colonformer_trt.model import published
-from colonformer_trt.model.checkpoint import load_exactly, read_tensors
+from colonformer_trt.model.checkpoint import (
+    load_checkpoint,
+    load_exactly,
+    network_sha256,
+    read_tensors,
+)
 from colonformer_trt.model.network import ColonFormer
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
@@ -83,6 +89,14 @@ def hub_name(architecture: Architecture) -> str:
     return f"nvidia/mit-b{scale}" if architecture.encoder == "mit" else f"timm/pvt_v2_b{scale}.in1k"
 
 
+def load_network(source: Path | str) -> ColonFormer:
+    packaged = None if Path(source).is_file() else packaged_weights(str(source))
+    checkpoint = load_checkpoint(packaged or _locate(str(source), "Check the name.")[0])
+    network = checkpoint.network
+    network.file_hashes = {network_sha256(network): str(checkpoint.sha256)}
+    return network
+
+
 def load_encoder(network: ColonFormer, source: Path | str | None = None) -> EncoderSource:
     """Fill the network's encoder from a file, a folder, or a hub name (by default, its own).
 
@@ -92,7 +106,11 @@ def load_encoder(network: ColonFormer, source: Path | str | None = None) -> Enco
     source = str(source or hub_name(architecture))
     if architecture.variant != "D":
         source = source.replace("{n}", str(architecture.dimensions.encoder_scale))
-    file, name = _locate(source)
+    cure = (
+        "Give a local copy with --encoder-weights FILE, start from a trained model with "
+        "--checkpoint FILE, or start from random weights with --scratch."
+    )
+    file, name = _locate(source, cure)
     stored, _ = read_tensors(file)
     try:
         tensors = _as_dino(stored) if architecture.variant == "D" else _as_mit(stored, architecture)
@@ -103,8 +121,8 @@ def load_encoder(network: ColonFormer, source: Path | str | None = None) -> Enco
     return EncoderSource(name, LICENCES[_family(stored, architecture)])
 
 
-def _locate(source: str) -> tuple[Path, str | None]:
-    """The weights' file and, if they are the hub's, their name there."""
+def _locate(source: str, cure: str) -> tuple[Path, str | None]:
+    """The weights' file and, if they are the hub's, their name there. `cure` ends an error."""
     path = Path(source)
     if path.is_dir():
         for name in WEIGHT_FILES:
@@ -113,10 +131,10 @@ def _locate(source: str) -> tuple[Path, str | None]:
         raise InputError(f"{path} holds neither {' nor '.join(WEIGHT_FILES)}.")
     if path.exists() or path.suffix in _FILE_SUFFIXES or not _HUB_NAME.fullmatch(source):
         return path, None
-    return _download(source), source
+    return _download(source, cure), source
 
 
-def _download(repository: str) -> Path:
+def _download(repository: str, cure: str) -> Path:
     import huggingface_hub
     from huggingface_hub.errors import EntryNotFoundError
 
@@ -128,8 +146,7 @@ def _download(repository: str) -> Path:
     except Exception as error:  # the hub client lets its HTTP library's own errors through
         raise InputError(
             f"Cannot download {repository} from the Hugging Face hub ({type(error).__name__}). "
-            "Give a local copy with --encoder-weights FILE, start from a trained model with "
-            "--checkpoint FILE, or start from random weights with --scratch."
+            + cure
         ) from None
 
 

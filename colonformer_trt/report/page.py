@@ -19,7 +19,7 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
-from colonformer_trt.core.environment import versions
+from colonformer_trt import __version__
 from colonformer_trt.core.files import atomic_file
 from colonformer_trt.core.text import storable
 from colonformer_trt.report.drawing import css_colour, shrink
@@ -42,8 +42,7 @@ def write_page(path: Path, package: str, template: str, *, title: str, **values:
         lstrip_blocks=True,
     )
     environment.filters["css_colour"] = css_colour
-    version = versions().get("colonformer-trt", "")
-    page = environment.get_template(template).render(title=title, version=version, **values)
+    page = environment.get_template(template).render(title=title, version=__version__, **values)
     with atomic_file(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from colonformer_trt.core.manifest import Contract
 
-BackendName = Literal["auto", "tensorrt", "onnxruntime", "torch"]
+BackendName = Literal["auto", "tensorrt", "onnxruntime", "torch", "compile"]
 
 
 class Outputs(NamedTuple):
@@ -40,18 +40,18 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
-_owned: weakref.WeakSet[object] = weakref.WeakSet()
+_never_freed: weakref.WeakSet[object] = weakref.WeakSet()
 
 
 def never_free_after_fork(resource: object) -> None:
     """A forked child lacks its parent's threads and GPU, and freeing would wait for them."""
-    _owned.add(resource)
+    _never_freed.add(resource)
 
 
-def _pin_inherited() -> None:
-    for resource in _owned:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(resource))  # it outlasts even the exit
+def _leak_inherited() -> None:
+    for resource in _never_freed:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(resource))  # not freed even at exit
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pin_inherited)
+    os.register_at_fork(after_in_child=_leak_inherited)

@@ -4,15 +4,21 @@ The work is split so that it can be spread over threads: `fit` where pictures ar
 `Segmenter.run_fitted` where the model runs, and the result's lazy fields where they are drawn.
 """
 
-from typing import NamedTuple
+import os
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
+from PIL import Image
 
-from colonformer_trt.core.frames import Box, Size
+from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.frames import Box, Size, check_frame_size
 from colonformer_trt.core.manifest import Contract
+from colonformer_trt.data.images import read_image
 from colonformer_trt.data.pixels import encode_frame, resize
 
 
@@ -41,3 +47,51 @@ def fit(
         return Fitted(picture, size, view)
     rgb = np.asarray(cv2.cvtColor(picture, cv2.COLOR_BGR2RGB), np.uint8) if bgr else picture
     return Fitted(encode_frame(rgb, frame), size, view)
+
+
+def is_encoded(image: Any) -> bool:
+    """Whether it is a file or a PIL image, which say what their colours are."""
+    return isinstance(image, str | os.PathLike | Image.Image)
+
+
+def as_picture(image: Any) -> NDArray[np.uint8]:
+    """H×W×3 bytes, from an array, a file, a PIL image or a CPU tensor."""
+    if isinstance(image, str | os.PathLike):
+        return read_image(Path(image))
+    if isinstance(image, Image.Image):
+        if image.mode[0] in "IF":  # converting would clip it to white
+            raise InputError(f"This image has over 8 bits ({image.mode}). Give its file's path.")
+        image = np.asarray(image.convert("RGB"))
+    elif _is_tensor(image):
+        image = _tensor_pixels(image.detach().cpu())
+    picture = as_bytes(image)
+    if picture.ndim != 3 or picture.shape[2] != 3:
+        raise InputError(f"A frame must have shape (height, width, 3), not {picture.shape}.")
+    check_frame_size(Size.of(picture))
+    return picture
+
+
+def as_bytes(frame: Any) -> NDArray[np.uint8]:
+    if not isinstance(frame, np.ndarray) and not _is_tensor(frame):
+        raise InputError(
+            "A frame must be a NumPy array, a tensor, a PIL image or a path, not "
+            f"{type(frame).__name__}. For raw bytes, use numpy.frombuffer(data, numpy.uint8)."
+        )
+    if frame.dtype != np.uint8 and str(frame.dtype) != "torch.uint8":
+        raise InputError(f"A frame must be uint8, with values from 0 to 255, not {frame.dtype}.")
+    return np.asarray(frame)
+
+
+def _is_tensor(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def _tensor_pixels(tensor: Any) -> Any:
+    if tensor.ndim == 3 and tensor.shape[0] == 3 and tensor.shape[2] != 3:
+        tensor = tensor.permute(1, 2, 0)
+    if tensor.is_floating_point():
+        tensor = (255 * tensor.float()).round()
+        if not ((tensor >= 0) & (tensor <= 255)).all():
+            raise InputError("A tensor of floats must run from 0 to 1. Give the picture unscaled.")
+        tensor = tensor.byte()
+    return tensor.contiguous()

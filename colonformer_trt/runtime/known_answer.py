@@ -17,7 +17,7 @@ class OutputErrors(NamedTuple):
     stray_pixels: int = 0
     score_error: float = 0.0
 
-    def joined(self, other: "OutputErrors") -> "OutputErrors":
+    def merged(self, other: "OutputErrors") -> "OutputErrors":
         strays = self.stray_pixels + other.stray_pixels
         return OutputErrors(strays, max(self.score_error, other.score_error))
 
@@ -59,7 +59,7 @@ def output_errors(outputs: Outputs, count: int, contract: Contract) -> OutputErr
     errors = OutputErrors()
     for slot in range(count):
         if np.isfinite(outputs.logits[slot]).all():
-            errors = errors.joined(_frame_errors(outputs, slot, contract))
+            errors = errors.merged(_frame_errors(outputs, slot, contract))
     return errors
 
 

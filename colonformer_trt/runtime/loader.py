@@ -1,20 +1,29 @@
-"""The one loader behind every command: a bundle, a checkpoint or the packaged model."""
+"""The one loader: a bundle, a checkpoint, a packaged model or a network."""
 
 import importlib.util
+import os
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union
 
 from colonformer_trt.core.bundle import ENGINE, GRAPH, MANIFEST, Bundle
 from colonformer_trt.core.errors import CheckFailed, CtrtError, InputError, warn
 from colonformer_trt.core.frames import Size
+from colonformer_trt.core.manifest import make_contract
 from colonformer_trt.core.options import choose
-from colonformer_trt.core.packaged import DEMO_VARIANT, packaged_weights
+from colonformer_trt.core.packaged import DEFAULT_MODEL, packaged_weights
 from colonformer_trt.core.variants import RUN_CHECKPOINT, WeightsInfo
 from colonformer_trt.engine.cuda import current_gpu, why_no_gpu
 from colonformer_trt.runtime.backend import Backend, BackendName
 from colonformer_trt.runtime.known_answer import run_known_answer
 from colonformer_trt.runtime.tensorrt_backend import TensorRTBackend
+
+if TYPE_CHECKING:
+    from colonformer_trt.model.checkpoint import Checkpoint
+    from colonformer_trt.model.network import ColonFormer
+
+# A bundle's folder, a checkpoint file, a packaged name or a live network.
+Model: TypeAlias = Union[Path, str, "ColonFormer"]
 
 
 class Loaded(NamedTuple):
@@ -24,9 +33,21 @@ class Loaded(NamedTuple):
     sha256: str | None = None  # of the checkpoint, or of the bundle's graph
 
 
-def locate_model(model: Path | str | None) -> Path:
-    """A folder is a bundle, and a file is a checkpoint."""
-    name = DEMO_VARIANT if model is None else str(model)
+def model_name(model: Model) -> str:
+    if isinstance(model, str | os.PathLike):
+        return str(model)
+    if not hasattr(model, "architecture"):
+        raise InputError(
+            f"A model is a path, a packaged name or a ColonFormer, not a {type(model).__name__}."
+        )
+    return f"ColonFormer-{model.architecture}"
+
+
+def locate_model(model: Model | None) -> "Path | ColonFormer":
+    """A folder is a bundle, and a file is a checkpoint. A live network is returned as it is."""
+    name = DEFAULT_MODEL if model is None else model_name(model)
+    if not (model is None or isinstance(model, str | os.PathLike)):
+        return model
     path = Path(name)
     is_local = model is not None and (path.is_file() or (path / MANIFEST).exists())
     if not is_local and (packaged := packaged_weights(name)):
@@ -34,13 +55,27 @@ def locate_model(model: Path | str | None) -> Path:
     if not path.exists():
         raise InputError(
             f"There is no model at {name}. Give a bundle's folder, a checkpoint file, "
-            f"or {DEMO_VARIANT} for the demonstration model."
+            "or the name of a packaged model: D or XXS."
         )
     if path.name in (GRAPH, ENGINE, MANIFEST) and (path.parent / MANIFEST).exists():
         raise InputError(f"{path} is one file of a bundle. Give the folder: {path.parent}")
     if not is_local and (checkpoint := path / RUN_CHECKPOINT).is_file():
         raise InputError(f"{path} is a training run's folder. Give its checkpoint: {checkpoint}")
     return path
+
+
+def bundle_folder(model: Model | None) -> Path | None:
+    """None for a checkpoint or a live network."""
+    found = locate_model(model)
+    return found if isinstance(found, Path) and found.is_dir() else None
+
+
+def open_checkpoint(model: Model | None) -> "Checkpoint":
+    found = locate_model(model)
+    require_torch(f"The checkpoint {model_name(found)}")
+    from colonformer_trt.model.checkpoint import load_checkpoint
+
+    return load_checkpoint(found)
 
 
 def require_torch(what: object) -> None:
@@ -52,15 +87,14 @@ def require_torch(what: object) -> None:
 
 
 def load_model(
-    model: Path | str | None,
+    model: Model | None,
     backend: str = "auto",
     *,
     size: Size | None = None,
     timing_only: bool = False,
 ) -> Loaded:
     backend = choose("backend", backend, BackendName)
-    path = locate_model(model)
-    if path.is_dir():
+    if path := bundle_folder(model):
         bundle = Bundle.open(path)
         manifest = bundle.manifest
         _check_trained(manifest.weights, path, timing_only)
@@ -69,18 +103,21 @@ def load_model(
         if size not in (None, manifest.contract.network_size):
             raise InputError(f"{path} runs at {manifest.contract.network_size} only, not {size}.")
         return Loaded(open_bundle(bundle, backend), manifest.weights, bundle, manifest.files[GRAPH])
-    if backend not in ("auto", "torch"):
-        raise InputError(f"{backend} runs bundles, and {path} is not one. Use ctrt-export first.")
-    require_torch(f"The checkpoint {path}")
-    from colonformer_trt.runtime.torch_backend import open_checkpoint
+    name = model_name(locate_model(model))
+    if backend not in ("auto", "torch", "compile"):
+        raise InputError(f"{backend} runs bundles, and {name} is not one. Use ctrt-export first.")
+    checkpoint = open_checkpoint(model)
+    _check_trained(checkpoint.info, name, timing_only)
+    from colonformer_trt.runtime.torch_backend import torch_backend
 
-    running, checkpoint = open_checkpoint(path, size)
-    _check_trained(checkpoint.info, path, timing_only)
+    running = torch_backend(
+        checkpoint, make_contract(checkpoint.info, size), compile=backend == "compile"
+    )
     return Loaded(running, checkpoint.info, None, checkpoint.sha256)
 
 
 def runs_engine(bundle: Bundle, backend: str = "auto") -> bool:
-    """With "auto", the CPU is never taken in silence where a GPU was to be expected."""
+    """With "auto", running on the CPU where a GPU is expected gives a warning or an error."""
     if backend != "auto":
         return backend == "tensorrt"
     if not (engine := bundle.manifest.engine):
@@ -102,9 +139,9 @@ def runs_engine(bundle: Bundle, backend: str = "auto") -> bool:
 
 
 def open_bundle(bundle: Bundle, backend: str = "auto") -> Backend:
-    """Start a bundle and run its known-answer test. A failing engine is never passed over."""
-    if backend == "torch":
-        raise InputError(f"torch runs checkpoints, and {bundle.path} is a bundle.")
+    """Start a bundle and run its known-answer test. There is no fallback to the CPU."""
+    if backend in ("torch", "compile"):
+        raise InputError(f"{backend} runs checkpoints, and {bundle.path} is a bundle.")
     running: Backend
     if runs_engine(bundle, backend):
         running = TensorRTBackend(bundle)
@@ -120,9 +157,9 @@ def open_bundle(bundle: Bundle, backend: str = "auto") -> Backend:
     return running
 
 
-def _check_trained(weights: WeightsInfo, path: Path, timing_only: bool) -> None:
+def _check_trained(weights: WeightsInfo, name: object, timing_only: bool) -> None:
     if not weights.trained and not timing_only:
         raise InputError(
-            f"{path} has untrained weights: it is for timing only, and its masks mean nothing. "
+            f"{name} has untrained weights: it is for timing only, and its masks mean nothing. "
             "Export again with --checkpoint, or train with ctrt-train."
         )

@@ -8,6 +8,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from colonformer_trt.core.environment import cpu_name
+from colonformer_trt.core.errors import CtrtError, is_out_of_memory
 from colonformer_trt.core.manifest import Contract
 from colonformer_trt.data.pixels import fill_batch
 from colonformer_trt.graph.session import cpu_session
@@ -21,7 +22,12 @@ class OnnxBackend:
         self.contract = contract
         self.hardware = cpu_name()
         self.description = f"ONNX Runtime {onnxruntime.__version__} on the CPU"
-        self._session = cpu_session(graph)
+        try:
+            self._session = cpu_session(graph)
+        except Exception as error:  # ONNX Runtime's errors have no base class of their own
+            if isinstance(error, CtrtError) or is_out_of_memory(error):
+                raise
+            raise CtrtError(f"{self.description} could not load the graph: {error}") from None
         never_free_after_fork(self._session)
 
     def submit(

@@ -81,7 +81,9 @@ def find_runs(logits: NDArray[np.float32], threshold: float, size: Size, view: B
     """`logits` cover `view`. A pixel is marked where their bilinear resize reaches `threshold`."""
     columns, before, after, share = _sampling(logits.shape[1], view.width)
     # An unmarked column on each side closes every run within its row.
-    narrow = np.full((len(logits), len(columns)), min(logits.min(), threshold) - 1, np.float32)
+    narrow = np.full(
+        (len(logits), len(columns)), min(float(logits.min()), threshold) - 1, np.float32
+    )
     narrow[:, 1:-1] = logits[:, before] + share * (logits[:, after] - logits[:, before])
     values = cv2.resize(narrow, (len(columns), view.height)).ravel()
     marked = values >= threshold

@@ -19,11 +19,11 @@ _CALIBRATE = "For an FP16 model, export again with --calib on frames like this o
 
 @dataclass(frozen=True)
 class Detection:
-    """One connected region of the mask."""
+    """One connected region of the mask: its box, its area in pixels and its highest probability."""
 
     box: Box
-    area: int  # pixels
-    score: float  # its highest probability
+    area: int
+    score: float
 
 
 def sigmoid(logits: NDArray[np.float32] | float) -> NDArray[np.float32]:
@@ -33,7 +33,11 @@ def sigmoid(logits: NDArray[np.float32] | float) -> NDArray[np.float32]:
 
 
 class Result:
-    """All positions are in the pixels of the frame that was passed in. No later call changes it."""
+    """What a Segmenter found in one frame. No later call changes it.
+
+    Positions are in the pixels of the frame that was passed in. `size` is that frame's, and `view`
+    the part of it that the network saw.
+    """
 
     def __init__(
         self,
@@ -61,7 +65,7 @@ class Result:
         return self
 
     def check_unread(self) -> None:
-        """For a caller who took the mask on the GPU and never asked whether it means anything."""
+        """Raise if the logits were not finite, and the caller used only the mask on the GPU."""
         if not self._was_read and not np.isfinite(self._wait().logits[self._index]).all():
             raise CheckFailed(
                 "The model gave NaN or infinite logits in the previous call, whose result was "
@@ -91,7 +95,7 @@ class Result:
     @cached_property
     def area(self) -> int:
         """The number of polyp pixels."""
-        # It is the sum of the mask that the caller has, down to pixels that lie on the threshold.
+        # It must equal the sum of the caller's mask, even where a pixel lies on the threshold.
         if self._mask_on_gpu or (self._graph_fits and self._outputs.mask is not None):
             return int(self._outputs.area[self._index])
         return self._runs.area if self._may_be_marked else 0

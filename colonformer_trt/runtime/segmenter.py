@@ -3,23 +3,22 @@
 import math
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import CheckFailed, InputError
-from colonformer_trt.core.frames import Box, BoxLike, Size, check_frame_size
+from colonformer_trt.core.frames import Box, BoxLike, Size
 from colonformer_trt.core.manifest import Tensor
 from colonformer_trt.core.options import choose
-from colonformer_trt.data.pixels import batched
-from colonformer_trt.runtime.fitting import Fitted, fit
+from colonformer_trt.data.iteration import batched
+from colonformer_trt.runtime.fitting import Fitted, as_bytes, as_picture, fit, is_encoded
 from colonformer_trt.runtime.gpu_arrays import device_image, stream_handle
 from colonformer_trt.runtime.gpu_backend import GpuBackend
-from colonformer_trt.runtime.loader import Loaded, load_model
+from colonformer_trt.runtime.loader import Loaded, Model, load_model
 from colonformer_trt.runtime.result import Result
 
 ChannelOrder = Literal["rgb", "bgr"]
@@ -27,23 +26,24 @@ T = TypeVar("T")
 
 
 class Segmenter:
-    """Runs a bundle, a checkpoint or, by default, the packaged demonstration model.
+    """Runs a bundle, a checkpoint or, by default, the packaged model D.
 
         with Segmenter("bundles/L-fp16") as segment:
             mask = segment(frame).mask
 
     Args:
-        model: A bundle's folder, a checkpoint file, or "XXS".
-        backend: "tensorrt", "onnxruntime" or "torch". "auto" runs a bundle's engine if there is a
-            CUDA device, and a checkpoint in PyTorch. It never passes over an engine that was
-            built on a GPU: ask for "onnxruntime" to run that bundle on the CPU.
+        model: A bundle's folder, a checkpoint file, "D", "XXS", or a live network, which is copied.
+        backend: "tensorrt", "onnxruntime", "torch", or on a GPU "compile" for torch.compile.
+            "auto" runs a bundle's engine if there is a CUDA device, and a checkpoint in PyTorch.
+            An engine that was built on a GPU needs one:
+            ask for "onnxruntime" to run that bundle on the CPU.
         size: The network's size, for a checkpoint. The default is the one it was trained at.
         timing_only: Accept a model whose masks cannot be trusted: untrained, or failed by the gate.
     """
 
     def __init__(
         self,
-        model: Path | str | Loaded | None = None,
+        model: Model | Loaded | None = None,
         backend: str = "auto",
         *,
         size: Size | str | int | None = None,
@@ -76,6 +76,8 @@ class Segmenter:
 
         Args:
             frame: H×W×3 uint8 RGB of any size or, for a `--frame` bundle, exactly its format.
+                Also an image file, a PIL image, or a CPU tensor: that may be 3×H×W too, and hold
+                floats from 0 to 1.
                 A GPU array (`__cuda_array_interface__`) must already have the graph's size.
             channels: "bgr" declares OpenCV's channel order.
             crop: The part to look at, as (x, y, width, height). A `--frame` bundle has its own.
@@ -113,13 +115,13 @@ class Segmenter:
         """
         return self._results(self._prepare(frame, channels, crop) for frame in frames)
 
-    def images(self, images: Iterable[NDArray[np.uint8]]) -> Iterator[Result]:
+    def images(self, images: Iterable[Any]) -> Iterator[Result]:
         """Like `stream` for RGB pictures of any size, even through a `--frame` bundle.
 
         One of the bundle's frame size is cropped as on the device, and any other is stretched
         over the crop. A result has its picture's size.
         """
-        return self._results(fit(_checked_picture(image), self.contract) for image in images)
+        return self._results(fit(as_picture(image), self.contract) for image in images)
 
     def run_fitted(
         self, items: Iterable[tuple[T, Fitted]]
@@ -153,7 +155,7 @@ class Segmenter:
 
     def _results(self, frames: Iterable[Fitted]) -> Iterator[Result]:
         # While a batch is gathered, the source may write its next frame over the last.
-        keep = np.copy if self.contract.batch > 1 else np.asarray
+        keep: Callable[[Any], Any] = np.copy if self.contract.batch > 1 else np.asarray
         kept = ((None, each._replace(graph_input=keep(each.graph_input))) for each in frames)
         for _, outcome in self.run_fitted(kept):
             if isinstance(outcome, CheckFailed):
@@ -169,15 +171,20 @@ class Segmenter:
         ]
 
     def _prepare(self, frame: Any, channels: str | None, crop: BoxLike | None) -> Fitted:
-        taken = self.contract.frame
-        if self.contract.fixed_frame:
+        taken, fixed = self.contract.frame, self.contract.fixed_frame
+        if is_encoded(frame):  # it is RGB, whatever the device captures
+            if channels and channels.lower() != "rgb":
+                raise InputError("Files and PIL images are always read as RGB. Drop `channels`.")
+            if fixed:
+                self._check_declaration(None, crop)
+        elif fixed:
             self._check_declaration(channels, crop)
-            _check_bytes(frame)
+            frame = as_bytes(frame)
             self._check_shape(frame.shape)
             return Fitted(frame.reshape(taken.shape), taken.size, taken.view)
         view = None if crop is None else Box.parse(crop)
         bgr = choose("channel order", channels or "rgb", ChannelOrder) == "bgr"
-        return fit(_checked_picture(frame), self.contract, view, bgr=bgr)
+        return fit(as_picture(frame), self.contract, view, bgr=bgr)
 
     def _on_device(self, frame: Any, stream: Any, out: Any) -> Result:
         self._check_open()
@@ -233,21 +240,3 @@ def _outcome(result: Result) -> Result | CheckFailed:
         return result.wait()
     except CheckFailed as error:
         return error
-
-
-def _check_bytes(frame: Any) -> None:
-    if not isinstance(frame, np.ndarray):
-        raise InputError(
-            f"A frame must be a NumPy array, not {type(frame).__name__}. "
-            "For raw bytes, use numpy.frombuffer(data, numpy.uint8)."
-        )
-    if frame.dtype != np.uint8:
-        raise InputError(f"A frame must be uint8, with values from 0 to 255, not {frame.dtype}.")
-
-
-def _checked_picture(image: Any) -> NDArray[np.uint8]:
-    _check_bytes(image)
-    if image.ndim != 3 or image.shape[2] != 3:
-        raise InputError(f"A frame must have shape (height, width, 3), not {image.shape}.")
-    check_frame_size(Size.of(image))
-    return image

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from colonformer_trt.core.bundle import ENGINE, Bundle
 from colonformer_trt.core.errors import CtrtError, InputError
 from colonformer_trt.core.manifest import Contract, Tensor
-from colonformer_trt.engine.cache import CacheFile
 from colonformer_trt.engine.cuda import checked, current_gpu, entered, why_no_gpu
-from colonformer_trt.engine.library import TITLES, Library, Unavailable, load_library
+from colonformer_trt.engine.library import TITLES, CacheFile, Library, Unavailable, load_library
 from colonformer_trt.engine.targets import name_targets
 from colonformer_trt.runtime.gpu_backend import GpuBackend
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from copy import deepcopy
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,12 @@ import torch
 from numpy.typing import NDArray
 
 from colonformer_trt.core.environment import cpu_name
-from colonformer_trt.core.errors import warn
-from colonformer_trt.core.frames import Size
-from colonformer_trt.core.manifest import Contract, logit_tolerance, make_contract
+from colonformer_trt.core.errors import InputError, warn
+from colonformer_trt.core.manifest import Contract, logit_tolerance
 from colonformer_trt.data.pixels import encode_batches, fill_batch
 from colonformer_trt.data.synthetic import probe_images
 from colonformer_trt.engine.cuda import checked, current_gpu, why_no_gpu
-from colonformer_trt.model.checkpoint import Checkpoint, load_checkpoint
+from colonformer_trt.model.checkpoint import Checkpoint
 from colonformer_trt.model.deploy.network import Deployed
 from colonformer_trt.runtime.backend import Backend, Outputs
 from colonformer_trt.runtime.gpu_backend import GpuBackend
@@ -36,11 +34,11 @@ class TorchBackend:
 
     name = "torch"
 
-    def __init__(self, model: Deployed, contract: Contract) -> None:
+    def __init__(self, checkpoint: Checkpoint, contract: Contract, *, rewrite: bool = True) -> None:
         self.contract = contract
         self.hardware = cpu_name()
         self.description = f"PyTorch {torch.__version__} on the CPU"
-        self._model = model
+        self._model = Deployed(checkpoint, contract, rewrite)
         _one_thread_after_fork()
 
     def submit(
@@ -60,16 +58,19 @@ class TorchGraphBackend(GpuBackend):
 
     name = "torch"
 
-    def __init__(self, model: Deployed, contract: Contract) -> None:
-        self._model = model
+    def __init__(self, model: Deployed, contract: Contract, *, compile: bool = False) -> None:
+        self._model, self._compile = model, compile
         super().__init__(contract)
-        self.description = f"PyTorch {torch.__version__}, {self.precision}, on {self.hardware}"
+        how = ", compiled" if self._compile else ""
+        self.description = f"PyTorch {torch.__version__}, {self.precision}{how}, on {self.hardware}"
 
     @torch.no_grad()
     def _start(self) -> tuple[int, list[int]]:
         full = self._model.cuda().to(memory_format=torch.channels_last)
         half = deepcopy(full)
         half.network.half()
+        if self._compile:  # PyTorch caches the kernels, so only the first start takes minutes
+            half.compile(dynamic=False, options={"freezing": True})
         agrees = True
         for batch in encode_batches(probe_images(self.contract.network_size), self.contract):
             frames = torch.tensor(batch, device="cuda")
@@ -77,6 +78,7 @@ class TorchGraphBackend(GpuBackend):
             tolerance = logit_tolerance("fp16", float(expected.abs().max()))
             agrees &= float((found - expected).abs().max()) <= tolerance
         self._model, self.precision = (half, "FP16") if agrees else (full, "FP32")
+        self._compile &= agrees
 
         graph = torch.cuda.CUDAGraph()
         # Graphs captured on one stream share cuBLAS's workspace, and closing one frees it for all.
@@ -91,17 +93,15 @@ class TorchGraphBackend(GpuBackend):
         checked(self._cu.cuGraphLaunch(self._graph, stream))
 
 
-def open_checkpoint(path: Path, size: Size | None = None) -> tuple[Backend, Checkpoint]:
-    checkpoint = load_checkpoint(path)
-    return torch_backend(checkpoint, make_contract(checkpoint.info, size)), checkpoint
-
-
-def torch_backend(checkpoint: Checkpoint, contract: Contract) -> Backend:
-    model = Deployed(checkpoint, contract)
+def torch_backend(checkpoint: Checkpoint, contract: Contract, *, compile: bool = False) -> Backend:
     gpu, torch_has_gpu = current_gpu(), torch.cuda.is_available()
     if gpu and torch_has_gpu:
-        return TorchGraphBackend(model, contract)
+        return TorchGraphBackend(Deployed(checkpoint, contract), contract, compile=compile)
+    if compile:
+        raise InputError(
+            "The backend compile needs a GPU that PyTorch can use. On a CPU, use a bundle."
+        )
     if gpu or torch_has_gpu:
         cause = "this PyTorch cannot use it" if gpu else why_no_gpu()
         warn(f"There is a GPU, but {cause}: the checkpoint runs on the CPU.")
-    return TorchBackend(model, contract)
+    return TorchBackend(checkpoint, contract)

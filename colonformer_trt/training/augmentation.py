@@ -11,9 +11,8 @@ from torch.nn import functional as F
 
 from colonformer_trt.core.frames import Size
 from colonformer_trt.model.decoder import resize
-from colonformer_trt.training.draws import chance, factor, uniform
+from colonformer_trt.training.effects import as_video, chance, degrade, factor, recolour, uniform
 from colonformer_trt.training.recipe import Augmentation
-from colonformer_trt.training.video_effects import as_video
 
 POLYP_FREE_ZOOM = (1.4, 3.0)
 POLYP_FREE_SHIFT = 0.3
@@ -34,7 +33,7 @@ def prepare(
         images, masks = resize(planes, (size.height, size.width)).split(3, dim=1)
     else:
         images, masks = _move(planes, size, augmentation).split(3, dim=1)
-        images = _degrade(_recolour(images, augmentation), augmentation)
+        images = degrade(recolour(images, augmentation), augmentation)
         images, masks = as_video(images, masks, augmentation)
     return images, (masks if soft else (masks >= 0.5).float()).contiguous()
 
@@ -94,28 +93,3 @@ def _move(planes: Tensor, size: Size, settings: Augmentation) -> Tensor:
     # Beyond the picture, half the images show its mirror image and half a black border.
     blank = (grid.abs().amax(-1) > 1)[:, None] & chance(planes, 0.5)
     return _sample(planes, grid).masked_fill(blank, 0)
-
-
-def _recolour(images: Tensor, settings: Augmentation) -> Tensor:
-    grey = images.mean(1, keepdim=True)
-    # Hue turns each colour about the grey axis; saturation scales its distance from it.
-    angle = uniform(images, math.radians(settings.hue))
-    saturation = factor(images, settings.saturation)
-    along, across = saturation * angle.cos(), saturation * angle.sin() / math.sqrt(3)
-    images = grey + along * (images - grey) + across * (images.roll(1, 1) - images.roll(-1, 1))
-    images = images.clamp(0, 1) ** factor(images, settings.gamma)
-    gain = factor(images, settings.brightness) * factor(images, settings.tint, 3, 1, 1)
-    images = images * resize(gain * factor(images, settings.shading, 1, 3, 3), images.shape[2:])
-    return torch.lerp(images.mean((1, 2, 3), True), images, factor(images, settings.contrast))
-
-
-def _degrade(images: Tensor, settings: Augmentation) -> Tensor:
-    if settings.blur:
-        soft = images
-        for _ in range(2):
-            soft = F.avg_pool2d(soft, 3, 1, 1, count_include_pad=False)
-        images = torch.lerp(images, soft, uniform(images, 1) * chance(images, settings.blur))
-    if settings.noise:
-        deviation = uniform(images, settings.noise).clamp(min=0)  # half the images get none
-        images = images + deviation * torch.randn_like(images)
-    return images.clamp(0, 1)

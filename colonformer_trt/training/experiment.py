@@ -13,11 +13,11 @@ from colonformer_trt.core.progress import note
 from colonformer_trt.evaluation.evaluate import evaluate
 from colonformer_trt.evaluation.protocols import Protocol
 from colonformer_trt.training.data import TrainingData
+from colonformer_trt.training.distributed import process_group
+from colonformer_trt.training.experiment_report import Results, Scored, SettingResults
 from colonformer_trt.training.folder import RunFolder
 from colonformer_trt.training.plan import Experiment, Setting, Split, splits
-from colonformer_trt.training.processes import join_team
 from colonformer_trt.training.recipe import Recipe
-from colonformer_trt.training.results import Results, Scored, SettingResults
 from colonformer_trt.training.run import train
 from colonformer_trt.training.start import starting_point
 
@@ -42,7 +42,7 @@ def run_experiment(
     """Train what is not yet trained, score every run, and write `<name>-results.json` and `.html`.
 
     `data` holds the folders that the experiment names. Experiments with the same `out` share
-    the runs they have in common. Under torchrun, only the leading process gets the results.
+    the runs they have in common. Under torchrun, only rank zero gets the results.
     """
     if not isinstance(experiment, Experiment):
         file = settings_file("experiment", experiment)
@@ -52,16 +52,16 @@ def run_experiment(
         raise InputError("Folds by video need a setting with video_starts or video_pattern.")
     plan = [_jobs(experiment, each, Path(data), recipe, folder) for each in experiment.settings]
     jobs = [job for own in plan for job in own]
-    with join_team(device) as team:
+    with process_group(device) as group:
         for job in jobs:
-            TrainingData(job.split.train, job.recipe).batches(team.size)  # raises if too few
-        if team.leads:
-            _check_starts(jobs, team.size)
+            TrainingData(job.split.train, job.recipe).batches(group.world_size)  # raises if too few
+        if group.is_rank_zero:
+            _check_starts(jobs, group.world_size)
         for number, job in enumerate(jobs, 1):
-            if team.leads:
+            if group.is_rank_zero:
                 note(f"Run {number} of {len(jobs)}: {job.folder.path}")
             train(job.split.train, job.recipe, job.folder.path, resume=True, device=device)
-    if not team.leads:
+    if not group.is_rank_zero:
         return None
     settings = [
         SettingResults(setting, [_score(job, experiment.protocol) for job in own])

@@ -73,8 +73,8 @@ class RunFolder:
                     f"{self.path} holds an unfinished run. "
                     "Add --resume to continue it, or choose another --out."
                 )
-            for left_by_a_kill in self.path.glob(f".{STATE}.*.partial"):
-                left_by_a_kill.unlink()
+            for unfinished in self.path.glob(f".{STATE}.*.partial"):
+                unfinished.unlink()
             yield
 
     def earlier_settings(self) -> Settings | None:

@@ -7,7 +7,7 @@ from msgspec.structs import astuple
 
 from colonformer_trt.core.options import Record
 from colonformer_trt.report.page import figure_uri, new_figure, write_page
-from colonformer_trt.report.spreadsheet import write_csv
+from colonformer_trt.report.table import write_csv
 from colonformer_trt.training.validation import Validation
 
 LOG_TABLE = "log.csv"

@@ -16,10 +16,10 @@ from colonformer_trt.core.variants import WeightsInfo
 from colonformer_trt.model.network import ColonFormer
 from colonformer_trt.training.augmentation import prepare
 from colonformer_trt.training.batches import ImageStore
+from colonformer_trt.training.cuda_graphs import graphed_on_one_gpu
 from colonformer_trt.training.data import TrainingData
-from colonformer_trt.training.graphs import fastest
+from colonformer_trt.training.distributed import ProcessGroup
 from colonformer_trt.training.log import Epoch
-from colonformer_trt.training.processes import Team
 from colonformer_trt.training.recipe import Recipe
 from colonformer_trt.training.step import TrainingStep
 from colonformer_trt.training.validation import Validation, validate
@@ -37,20 +37,20 @@ class Loop:
         recipe: Recipe,
         data: TrainingData,
         store: ImageStore,
-        team: Team,
+        group: ProcessGroup,
     ) -> None:
-        self._info, self._recipe, self._store, self._team = info, recipe, store, team
-        self._data, self.batches = data, data.batches(team.size)
+        self._info, self._recipe, self._store, self._group = info, recipe, store, group
+        self._data, self.batches = data, data.batches(group.world_size)
         if recipe.loss is None:  # the paper's is not made for clear frames or soft targets
             plain = not (len(data.polyp_free) or recipe.teacher or info.architecture.variant == "D")
             recipe = replace(recipe, loss="paper" if plain else "video")
         # In a short run, the recipe's average would reach back to barely trained weights.
         slowest = max(0, 1 - 1 / (LONGEST_AVERAGE * recipe.epochs * self.batches))
         capped = replace(recipe, averaging=min(recipe.averaging, slowest))
-        self.step = TrainingStep(network, info, capped, team.device)
-        if team.size > 1:
+        self.step = TrainingStep(network, info, capped, group.device)
+        if group.world_size > 1:
             self.step.forward = DistributedDataParallel(self.step.network)
-        self._take_step = fastest(self.step)
+        self._take_step = graphed_on_one_gpu(self.step)
 
     def run_epoch(self, epoch: int, advance: Advance, detail: str = "") -> Epoch:
         """`epoch` counts from 0."""
@@ -63,7 +63,7 @@ class Loop:
             for size in sizes:
                 self._take_step(pixels, size)
             advance(detail=detail)
-        losses = self._team.gather(self.step.loss_sum.item())
+        losses = self._group.all_gather(self.step.loss_sum.item())
         loss = sum(losses) / (len(losses) * self.batches * len(sizes))
         if not math.isfinite(loss):
             raise CheckFailed(
@@ -96,9 +96,9 @@ class Loop:
 
     def _shuffled(self, epoch: int) -> Iterator[Tensor]:
         """This process's share of the epoch."""
-        team, random = self._team, np.random.default_rng([self._recipe.seed, epoch + 1])
-        order = self._data.epoch(random, team.size)[:, team.rank].flatten()
-        torch.manual_seed(int(random.integers(2**31)) + team.rank)
+        group, random = self._group, np.random.default_rng([self._recipe.seed, epoch + 1])
+        order = self._data.epoch(random, group.world_size)[:, group.rank].flatten()
+        torch.manual_seed(int(random.integers(2**31)) + group.rank)
         return self._store.batches(order, self._recipe.batch)
 
     @torch.no_grad()

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from colonformer_trt.core.errors import InputError
+
 NEIGHBOURHOOD = 31
 BOUNDARY_GAIN = 5  # λ
 FOCAL_SCALE = 0.25  # α; the focal exponent γ is 2
@@ -24,7 +26,13 @@ def boundary_weights(masks: Tensor) -> Tensor:
 
 
 def segmentation_loss(maps: Sequence[Tensor], masks: Tensor) -> Tensor:
-    """Equations 1 to 5, summed over the logit maps at the masks' size, and averaged over images."""
+    """The paper's equations 1 to 5, summed over the maps and averaged over the images.
+
+    Args:
+        maps: What the network returns.
+        masks: B×1×H×W of 0 and 1, or bool. The maps are resized to them.
+    """
+    masks = _checked(masks, maps)
     weights = boundary_weights(masks)
     shares = weights / weights.sum(PIXELS, keepdim=True)
     inside = weights * masks
@@ -43,13 +51,18 @@ def segmentation_loss(maps: Sequence[Tensor], masks: Tensor) -> Tensor:
     return torch.stack(losses).sum(0).mean()
 
 
-def video_loss(maps: Sequence[Tensor], targets: Tensor, peak_penalty: float) -> Tensor:
+def video_loss(maps: Sequence[Tensor], targets: Tensor, peak_penalty: float = 0.1) -> Tensor:
     """Weighted cross-entropy, weighted IoU on frames with a polyp, and a term for the peak.
 
     One marked pixel is a false alarm, and a polyp with none is a miss, but neither moves a mean
     over pixels. So a polyp's highest logit is pushed up, and the highest away from any polyp down.
-    `targets` are probabilities, so that a teacher's doubt carries over.
+
+    Args:
+        maps: What the network returns.
+        targets: B×1×H×W masks, or a teacher's probabilities. The maps are resized to them.
+        peak_penalty: The weight of the term for the peak.
     """
+    targets = _checked(targets, maps)
     masks = (targets >= 0.5).to(targets.dtype)
     has_polyp, weights = masks.amax(PIXELS), boundary_weights(masks)
     near_polyp = masks + weights > 1
@@ -66,6 +79,15 @@ def video_loss(maps: Sequence[Tensor], targets: Tensor, peak_penalty: float) -> 
         mismatch = has_polyp * (1 - (overlap + 1) / (union + 1))
         losses.append(entropy.sum(PIXELS) / weights.sum(PIXELS) + mismatch + peak_penalty * peak)
     return torch.stack(losses).sum(0).mean()
+
+
+def _checked(masks: Tensor, maps: Sequence[Tensor]) -> Tensor:
+    """As floats. Any other shape would broadcast, and 0/255 would train on nonsense."""
+    if masks.ndim != 4 or masks.shape[:2] != maps[0].shape[:2]:
+        raise InputError(f"Give a list of maps, and B×1×H×W masks; not {tuple(masks.shape)}.")
+    if masks.dtype == torch.uint8 and masks.max() > 1:  # floats are not read: a GPU would wait
+        raise InputError("Masks must run from 0 to 1. Give `masks > 127`.")
+    return masks.to(torch.promote_types(masks.dtype, torch.float32))
 
 
 def _enlarge(maps: Tensor, height: int, width: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""What a recipe file holds. The defaults are the paper's; docs/training.md lists each key."""
+"""What a recipe file holds."""
 
 import math
 from pathlib import Path
@@ -57,6 +57,8 @@ class EarlyStage(Record, frozen=True):
 
 
 class Recipe(Record, frozen=True):
+    """How to train. The defaults are the paper's, and docs/training.md explains each field."""
+
     model: Architecture | None = None  # L, or what the starting checkpoint holds
     start: Literal["imagenet", "scratch", "checkpoint"] = "imagenet"
     weights: str | None = None  # the encoder's name or file, or the starting checkpoint
@@ -115,6 +117,8 @@ class Recipe(Record, frozen=True):
     def changed(self, **changes: Any) -> "Recipe":
         """A checked copy, with each change that is not None."""
         given = {key: value for key, value in changes.items() if value is not None}
+        if changes.get("hold_out") and "validation" not in given:
+            given["validation"] = 0  # images held out at random would flatter the score
         values = msgspec.to_builtins(self) | msgspec.to_builtins(given)
         return convert(values, Recipe, "Bad option")
 
@@ -125,15 +129,36 @@ class Recipe(Record, frozen=True):
         return replace(self, model=model.changed(variant=variant, encoder=encoder))
 
     def with_start(
-        self, encoder_weights: str | None, checkpoint: Path | None, scratch: bool
+        self, encoder_weights: str | None, checkpoint: str | None, scratch: bool
     ) -> "Recipe":
         if sum(map(bool, (encoder_weights, checkpoint, scratch))) > 1:
             raise InputError("Give only one of --encoder-weights, --checkpoint and --scratch.")
         if scratch:
             return replace(self, start="scratch", weights=None)
         if checkpoint:
-            return replace(self, start="checkpoint", weights=str(checkpoint))
+            return replace(self, start="checkpoint", weights=checkpoint)
         return replace(self, start="imagenet", weights=encoder_weights) if encoder_weights else self
+
+    @classmethod
+    def choose(
+        cls,
+        given: "Recipe | Path | str | None",
+        *,
+        checkpoint: bool,
+        variant: str | None,
+        teacher: bool,
+        polyp_free: bool,
+    ) -> "Recipe":
+        """`given`, or else the installed recipe that suits the run."""
+        if isinstance(given, Recipe):
+            return given
+        defaults = (
+            (checkpoint, "finetune"),
+            (str(variant).upper() == "D", "video"),
+            (teacher, "distil"),
+            (polyp_free, "video"),
+        )
+        return cls.load(given or next((name for applies, name in defaults if applies), "paper"))
 
     def sizes(self, info: WeightsInfo, epoch: int) -> list[Size]:
         """The sizes at which each batch of an epoch (from 0) takes an optimiser step."""

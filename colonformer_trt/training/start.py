@@ -5,28 +5,32 @@ from msgspec.structs import replace
 
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.frames import Size
-from colonformer_trt.core.variants import Architecture, WeightsInfo
-from colonformer_trt.model.checkpoint import Checkpoint, load_checkpoint
+from colonformer_trt.core.variants import DATA_LICENCE, Architecture, WeightsInfo
+from colonformer_trt.model.checkpoint import Checkpoint
 from colonformer_trt.model.network import ColonFormer
 from colonformer_trt.model.pretrained import load_encoder
+from colonformer_trt.runtime.loader import open_checkpoint
 from colonformer_trt.training.recipe import Recipe
 
-DATA_LICENCE = "The terms of the training data"
 
-
-def architecture_of(recipe: Recipe) -> Architecture:
+def architecture_of(recipe: Recipe, live: Checkpoint | None = None) -> Architecture:
     if recipe.start == "checkpoint":
-        return _checkpoint(recipe).info.architecture
+        return _checkpoint(recipe, live).info.architecture
     return recipe.model or Architecture()
 
 
-def starting_point(recipe: Recipe) -> tuple[ColonFormer, WeightsInfo]:
-    """`origin` names the start only. A checkpoint keeps the input scaling it was trained with."""
+def starting_point(
+    recipe: Recipe, live: Checkpoint | None = None
+) -> tuple[ColonFormer, WeightsInfo]:
+    """`origin` names the start only. A checkpoint keeps the input scaling it was trained with.
+
+    `live` is the caller's network, where that takes the place of the recipe's checkpoint file.
+    """
     licence = recipe.licence or DATA_LICENCE
     if recipe.size:  # before any download
-        architecture_of(recipe).check_size(Size.parse(recipe.size))
+        architecture_of(recipe, live).check_size(Size.parse(recipe.size))
     if recipe.start == "checkpoint":
-        start = _checkpoint(recipe)
+        start = _checkpoint(recipe, live)
         if start.info.trained and not start.info.licence.startswith(licence):
             licence += f"; starting weights: {start.info.licence}"
         elif start.info.trained:
@@ -46,10 +50,10 @@ def starting_point(recipe: Recipe) -> tuple[ColonFormer, WeightsInfo]:
     return network, replace(info, size=Size.parse(recipe.size)) if recipe.size else info
 
 
-def _checkpoint(recipe: Recipe) -> Checkpoint:
+def _checkpoint(recipe: Recipe, live: Checkpoint | None) -> Checkpoint:
     if not recipe.weights:
         raise InputError("This recipe fine-tunes a trained model. Name one with --checkpoint.")
-    start = load_checkpoint(recipe.weights)
+    start = live or open_checkpoint(recipe.weights)
     if recipe.model and recipe.model != start.info.architecture:
         raise InputError(
             f"{recipe.weights} holds {start.info.architecture}, not {recipe.model}. "

@@ -9,9 +9,9 @@ from torch import Tensor
 from colonformer_trt.core.frames import Size
 from colonformer_trt.model.network import ColonFormer
 from colonformer_trt.training.augmentation import prepare
-from colonformer_trt.training.graphs import fastest
+from colonformer_trt.training.cuda_graphs import graphed_on_one_gpu
+from colonformer_trt.training.distributed import choose_device
 from colonformer_trt.training.loss import segmentation_loss
-from colonformer_trt.training.processes import choose_device
 from colonformer_trt.training.recipe import Recipe
 from colonformer_trt.training.start import starting_point
 from colonformer_trt.training.step import TrainingStep
@@ -41,7 +41,7 @@ def seconds_per_step(
     if plain:
         step = _plain_step(network.to(chosen), recipe)
     else:
-        step = fastest(TrainingStep(network, info, recipe, chosen))
+        step = graphed_on_one_gpu(TrainingStep(network, info, recipe, chosen))
 
     def timed(count: int) -> float:
         began = time.perf_counter()

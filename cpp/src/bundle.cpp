@@ -71,13 +71,24 @@ const char* find_color(const json& name) {
   throw Damage("unknown colour standard " + name.get<std::string>());
 }
 
+// A field that this release does not know might change what the bytes mean.
+void check_fields(const json& object, size_t known) {
+  if (object.size() > known) throw Damage("its contract has an unknown field");
+}
+
 void read_frame(const json& frame, colonformer_contract& to) {
+  check_fields(frame, 4);
   const PixelFormat& format = find_pixel_format(frame.at("pixel_format").get<std::string>());
   to.width = bounded(frame.at("size").at("width"), "the width", 1, kMaxPixels);
   to.height = bounded(frame.at("size").at("height"), "the height", 1, kMaxPixels / to.width);
   to.pixel_format = format.code;
   to.pixel_format_name = format.name;
   to.color = find_color(frame.at("color"));
+  const bool is_yuv = format.depth < 3;
+  if (is_yuv != (*to.color != 0)) throw Damage("only YUV, and all YUV, has a colour standard");
+  if (is_yuv && (to.width % 2 || (format.code == COLONFORMER_PIXEL_NV12 && to.height % 2))) {
+    throw Damage("a YUV frame needs even sides");
+  }
   to.row_bytes = static_cast<size_t>(to.width * format.depth);
   to.rows = static_cast<size_t>(to.height);
   if (format.code == COLONFORMER_PIXEL_NV12) to.rows += to.rows / 2;
@@ -94,12 +105,16 @@ void read_frame(const json& frame, colonformer_contract& to) {
 // Buffers are sized from the frame, so the tensors must agree with it.
 Tensor read_tensor(const json& tensor, Dtype dtype, const std::vector<int64_t>& shape) {
   const auto name = tensor.at("name").get<std::string>();
-  if (tensor.at("shape") != json(shape)) throw Damage(name + " does not fit the frame");
+  const char* type = dtype == Dtype::uint8 ? "uint8" : dtype == Dtype::int32 ? "int32" : "float32";
+  if (tensor.at("dtype") != type || tensor.at("shape") != json(shape)) {
+    throw Damage(name + " does not fit the frame");
+  }
   return {name, dtype, shape};
 }
 
 void read_contract(const json& contract, Bundle& bundle) {
   colonformer_contract& to = bundle.contract;
+  check_fields(contract, 6);
   read_frame(contract.at("frame"), to);
   const json& input = contract.at("input");
   const json& outputs = contract.at("outputs");
@@ -109,6 +124,9 @@ void read_contract(const json& contract, Bundle& bundle) {
   to.logits_height = bounded(logits.at(2), "the logits' height", 1, kMaxNetworkSide);
   to.logits_width = bounded(logits.at(3), "the logits' width", 1, kMaxNetworkSide);
   to.threshold = contract.at("threshold").get<float>();
+  if (const json& threshold = contract.at("threshold"); threshold <= 0 || threshold >= 1) {
+    throw Damage("the threshold must lie between 0 and 1");
+  }
   const auto rows = static_cast<int64_t>(to.rows);
   const int64_t depth = static_cast<int64_t>(to.row_bytes) / to.width;
   bundle.tensors = {
@@ -131,7 +149,7 @@ json read_manifest(const Bundle& bundle) {
   const std::string file = (bundle.folder / kManifest).string();
   const std::string source = bundle.read(kManifest);
   json manifest = json::parse(source);
-  const int32_t version = bounded(manifest.at("format_version"), "format_version", 0, INT32_MAX);
+  const int32_t version = bounded(manifest.at("format_version"), "format_version", 1, INT32_MAX);
   if (version > kFormatVersion) {
     fail(COLONFORMER_ERROR_BUNDLE, file, " has format version ", version,
          ", and this release reads up to ", kFormatVersion,
@@ -146,8 +164,9 @@ json read_manifest(const Bundle& bundle) {
 void check_files(const Bundle& bundle, const std::map<std::string, std::string>& digests) {
   std::vector<const char*> needed{kGraph, kKnownFrame, kKnownLogits};
   if (bundle.engine) needed.push_back(kEngine);
-  for (const char* name : needed) {
-    if (!digests.count(name)) throw Damage(text("it has no hash for ", name));
+  const auto is_listed = [&](const char* name) { return digests.count(name) > 0; };
+  if (digests.size() != needed.size() || !std::all_of(needed.begin(), needed.end(), is_listed)) {
+    throw Damage("its hashes are not those of a bundle's files");
   }
   for (const auto& [name, digest] : digests) {
     const std::string file = (bundle.folder / name).string();

@@ -16,7 +16,7 @@ constexpr bool kHasOnnxRuntime = COLONFORMER_HAS_ONNXRUNTIME;
 constexpr const char* kCalibrate =
     "For an FP16 model, export again with --calib on frames like this one.";
 
-// With AUTO, the CPU is never taken in silence where a GPU was to be expected.
+// With AUTO, running on the CPU where a GPU is expected gives a warning or an error.
 colonformer_backend choose_backend(const Bundle& bundle, colonformer_backend wanted) {
   if (wanted != COLONFORMER_BACKEND_AUTO) return wanted;
   bool gpu = false;

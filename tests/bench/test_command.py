@@ -1,22 +1,17 @@
+import os
 import shutil
 import subprocess
 import sys
-import time
-from contextlib import ExitStack
 from dataclasses import replace
 
 import msgspec
 import numpy as np
 import pytest
 
-from colonformer_trt.bench import commands
-from colonformer_trt.bench.entries import model_entries, with_baselines
-from colonformer_trt.bench.growth import growth_table, measure_growth
-from colonformer_trt.bench.making import make_graph
-from colonformer_trt.bench.material import gather, write_pictures
-from colonformer_trt.bench.process import child_environment
+import time_commands
+from colonformer_trt.bench.cases import model_cases, with_baselines
+from colonformer_trt.bench.prepare import export_case, find_inputs, write_pictures
 from colonformer_trt.bench.results import Benchmark
-from colonformer_trt.bench.rivals import Preparation
 from colonformer_trt.bench.run import benchmark
 from colonformer_trt.bench.runners import open_runner
 from colonformer_trt.core.bundle import ENGINE, GRAPH, KNOWN_LOGITS, Bundle
@@ -28,6 +23,7 @@ from colonformer_trt.engine.builder import build_engine
 from colonformer_trt.engine.cuda import current_gpu
 from colonformer_trt.engine.targets import choose_target
 from colonformer_trt.evaluation.evaluate import evaluate
+from measure_growth import growth_table, measure_growth
 from tests.bundles import reseal
 from tests.support import ROOT
 
@@ -48,9 +44,9 @@ def read(path):
     return msgspec.json.decode(path.read_bytes(), type=Benchmark)
 
 
-def entries_of(models, baselines=(), checkpoints=()):
-    options = {"gpu": False, "batches": [1], "baselines": baselines, "checkpoints": checkpoints}
-    return with_baselines(model_entries(models, **options))
+def cases_of(models, baselines=(), checkpoints=()):
+    cases = [case for model in models for case in model_cases(model, [1], False, None)]
+    return with_baselines([replace(case, baselines=baselines) for case in cases], checkpoints)
 
 
 def test_bundles_are_measured_without_torch_and_a_wrong_one_stops_no_other(
@@ -60,8 +56,7 @@ def test_bundles_are_measured_without_torch_and_a_wrong_one_stops_no_other(
     (np.fromfile(wrong / KNOWN_LOGITS, "<f4") + 1).tofile(wrong / KNOWN_LOGITS)
     reseal(wrong)
     (tmp_path / "torch.py").write_text("raise ImportError('no torch here')")  # in every process
-    environment = child_environment()
-    environment["PYTHONPATH"] = f"{tmp_path}:{environment['PYTHONPATH']}"
+    environment = os.environ | {"PYTHONPATH": f"{tmp_path}:{ROOT}"}
     out = tmp_path / "out.json"
     arguments = small_bundle, wrong, *QUICK, "--data", data, "--paced", 60, "--profile"
     command = sys.executable, ROOT / "benchmarks" / "compare_engines.py", *arguments, "--json", out
@@ -86,9 +81,9 @@ def test_bundles_are_measured_without_torch_and_a_wrong_one_stops_no_other(
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_eager_pytorch_gives_the_bundles_mask(small_bundle, small_checkpoint, precision):
     frame = synthetic_scene(SIZE, 0)[0]
-    entries = entries_of([small_bundle], ("eager",), [small_checkpoint])
-    entries[1] = replace(entries[1], precision=precision)
-    ours, eager = (open_runner(entry, FrameFormat(SIZE)).segment(frame) for entry in entries)
+    cases = cases_of([small_bundle], ("eager",), [small_checkpoint])
+    cases[1] = replace(cases[1], precision=precision)
+    ours, eager = (open_runner(case, FrameFormat(SIZE)).segment(frame) for case in cases)
     np.testing.assert_allclose(eager[1], ours[1], atol=logit_tolerance(precision, 1))
     assert (
         0.1 < ours[0].mean() < 0.9
@@ -97,8 +92,8 @@ def test_eager_pytorch_gives_the_bundles_mask(small_bundle, small_checkpoint, pr
 
 
 def test_models_with_one_task_share_their_baselines(small_bundle, small_checkpoint):
-    entries = entries_of([small_bundle] * 2, ("eager", "stock"), [small_checkpoint])
-    assert [entry.name for entry in entries][1:] == [
+    cases = cases_of([small_bundle] * 2, ("eager", "stock"), [small_checkpoint])
+    assert [case.name for case in cases][1:] == [
         f"{small_bundle} (2)",
         "XXS, eager PyTorch FP32",
         "XXS, stock ONNX FP32",
@@ -113,13 +108,18 @@ def test_baselines_need_the_bundles_own_checkpoint(ctrt, small_bundle, tmp_path)
         assert ("none of those given" in err) == bool(given)
 
 
-def test_a_model_that_is_not_ready_in_time_is_left_out(small_bundle, tmp_path):
-    with ExitStack() as stack:
-        preparation = Preparation(stack, tmp_path, gather(None), SIZE, jobs=1)
-        rivals, failures = preparation.run(
-            entries_of([small_bundle] * 2), deadline=time.monotonic()
-        )
-    assert not rivals and ["not ready" in failure.reason for failure in failures] == [True] * 2
+def test_a_model_that_is_not_ready_in_time_is_left_out(small_bundle):
+    results = benchmark([small_bundle] * 2, gpu=False, ready_within=0)
+    assert not results.rows
+    assert ["not ready" in failure.reason for failure in results.failures] == [True] * 2
+
+
+def test_a_script_needs_no_main_guard(small_bundle, tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "from colonformer_trt import benchmark\nprint('started')\n"
+        f"print(benchmark({str(small_bundle)!r}, seconds=0.01, frame='64', gpu=False).passed)"
+    )
+    assert subprocess.check_output([sys.executable, script], text=True) == "started\nTrue\n"
 
 
 @pytest.mark.parametrize(
@@ -144,8 +144,8 @@ def test_bad_usage_is_refused(ctrt, arguments, message):
 
 
 def test_images_without_masks_serve_as_frames(data):
-    material = gather(data / "images")
-    assert (len(material.pictures), material.datasets) == (3, [])
+    inputs = find_inputs(data / "images")
+    assert (len(inputs.pictures), inputs.datasets) == (3, [])
 
 
 @pytest.mark.skipif(bool(current_gpu()), reason="needs a machine with no GPU")
@@ -178,9 +178,9 @@ def test_a_suite_is_exported_and_agrees_with_its_baselines(tmp_path, monkeypatch
 @pytest.mark.slow
 def test_the_stock_fp16_export_builds(small_bundle, small_checkpoint, tmp_path):
     pytest.importorskip("tensorrt_rtx")
-    stock = entries_of([small_bundle], ("stock",), [small_checkpoint])[1]
+    stock = cases_of([small_bundle], ("stock",), [small_checkpoint])[1]
     folder = tmp_path / "stock"
-    make_graph(replace(stock, precision="fp16"), folder, tmp_path)
+    export_case(replace(stock, precision="fp16", folder=folder), find_inputs(None))
     build_engine(folder / GRAPH, folder / ENGINE, choose_target("sm86"))
     assert (folder / GRAPH).stat().st_size < 0.7 * (small_bundle / GRAPH).stat().st_size
     assert (folder / ENGINE).stat().st_size > 1e6
@@ -188,12 +188,17 @@ def test_the_stock_fp16_export_builds(small_bundle, small_checkpoint, tmp_path):
 
 @pytest.mark.slow
 def test_whole_commands_can_be_timed(small_bundle, tmp_path, monkeypatch):
-    monkeypatch.setattr(commands, "REPEATS", 1)
-    images = write_pictures(gather(None).pictures, tmp_path / "images", 3)
-    times = commands.predict_times(small_bundle, images, tmp_path)
+    monkeypatch.setattr(time_commands, "REPEATS", 1)
+    images = write_pictures(find_inputs(None).pictures, tmp_path / "images", 3)
+    times = time_commands.predict_times(small_bundle, images, tmp_path)
     assert len(list((tmp_path / "predictions" / "masks").iterdir())) == 3
     assert (
-        min(*times.values(), commands.help_seconds("bench"), commands.first_mask(small_bundle)) > 0
+        min(
+            *times.values(),
+            time_commands.help_seconds("bench"),
+            time_commands.first_mask(small_bundle),
+        )
+        > 0
     )
 
 

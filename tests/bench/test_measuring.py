@@ -1,4 +1,7 @@
 import os
+import select
+import subprocess
+import sys
 import time
 from functools import partial
 
@@ -7,11 +10,10 @@ import pytest
 import torch
 
 from colonformer_trt import CtrtError, InputError
-from colonformer_trt.bench.comparison import compare
-from colonformer_trt.bench.gpu_check import within
-from colonformer_trt.bench.opencv import Processing
-from colonformer_trt.bench.process import Crashed, Process, child_environment, peak_memory
-from colonformer_trt.bench.timing import run_paced, summarise
+from colonformer_trt.bench.baselines import Processing
+from colonformer_trt.bench.measure import run_paced, summarise
+from colonformer_trt.bench.run import compare
+from colonformer_trt.bench.worker import Crashed, Worker, peak_memory
 from colonformer_trt.core.frames import Box, FrameFormat, Size
 from colonformer_trt.core.manifest import make_contract
 from colonformer_trt.core.variants import Architecture, WeightsInfo
@@ -20,6 +22,7 @@ from colonformer_trt.data.synthetic import synthetic_scene
 from colonformer_trt.model.deploy.frames import Postprocess, Preprocess
 from colonformer_trt.runtime.backend import Outputs
 from colonformer_trt.runtime.result import Result
+from gpu_check import within
 from tests.bench.rows import row
 
 SCALED = {"mean": (0.4, 0.5, 0.6), "std": (0.5, 0.6, 0.7)}
@@ -105,21 +108,37 @@ def test_a_baseline_must_give_the_same_masks(ours, theirs, dice, same):
     assert found.regions_speedup == 2
 
 
-def test_a_child_reports_errors_and_only_its_own_memory(monkeypatch):
+def test_a_worker_reports_errors_and_only_its_own_memory(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    with Process(child_environment()) as process:
-        assert process.call(os.getenv, "OMP_NUM_THREADS") is None
-        assert process.call(partial(print, "a library talks", flush=True)) is None
+    with Worker() as worker:
+        assert worker.call(os.getenv, "OMP_NUM_THREADS") is None
+        assert worker.call(partial(print, "a library talks", flush=True)) is None
         with pytest.raises(InputError, match="not a size"):
-            process.call(Size.parse, "big")
+            worker.call(Size.parse, "big")
         with pytest.raises(Crashed, match=r"^ValueError: invalid literal"):
-            process.call(int, "x")
+            worker.call(int, "x")
         if peak_memory():  # this process has torch in it
-            assert process.call(peak_memory) < peak_memory() / 2
+            assert worker.call(peak_memory) < peak_memory() / 2
         with pytest.raises(Crashed, match="code 3"):
-            process.call(os._exit, 3)
+            worker.call(os._exit, 3)
 
 
 def test_a_step_that_hangs_is_stopped():
-    with pytest.raises(CtrtError, match="was stopped after"):
+    with pytest.raises(CtrtError, match="not ready in the time"):
         within(0.1, time.sleep, 600)
+
+
+@pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="needs Linux")
+def test_a_worker_ends_with_its_parent():
+    program = """
+import os, time
+from colonformer_trt.bench.worker import Worker
+worker = Worker()
+print(worker.call(os.getpid), flush=True)
+worker.call(time.sleep, 600)
+"""
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as parent:
+        pid = int(parent.stdout.readline())
+        ended = os.pidfd_open(pid)
+        parent.kill()
+    assert select.select([ended], [], [], 60)[0]

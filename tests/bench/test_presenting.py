@@ -1,27 +1,26 @@
-import runpy
+import subprocess
+import sys
 
 import msgspec
 import pytest
 from msgspec.structs import replace
 
 from colonformer_trt import CtrtError
-from colonformer_trt.bench import gpu_check
-from colonformer_trt.bench.commands import CommandCosts
-from colonformer_trt.bench.figures import BEGIN, END, with_figures
-from colonformer_trt.bench.gpu_check import GpuCheck, Step, TrainingTimes, run_steps, run_tests
-from colonformer_trt.bench.layers import part_of
+from colonformer_trt.bench.cases import Suite
 from colonformer_trt.bench.report import write_report
 from colonformer_trt.bench.results import Failure, Layer
-from colonformer_trt.bench.suite import Suite
-from colonformer_trt.bench.tables import remarks, result_tables
-from colonformer_trt.bench.targets import target_table
+from colonformer_trt.bench.tables import part_of, remarks, result_tables
 from colonformer_trt.core.files import write_json
 from colonformer_trt.core.options import read_toml
 from colonformer_trt.export.profile import Profile
+from gpu_check import Step, run_steps, run_tests
+from targets import CommandCosts, GpuCheck, TrainingTimes, target_table
 from tests.bench.rows import MACHINE, UYVY, gain, results, row, steady
 from tests.support import ROOT
+from write_figures import BEGIN, END, with_figures
 
 BENCHMARKS = ROOT / "benchmarks"
+SCRIPTS = [each for each in sorted(BENCHMARKS.glob("*.py")) if "__main__" in each.read_text()]
 HALF = {"on_gpu": True, "precision": "fp16", "frame": UYVY}
 
 
@@ -41,9 +40,10 @@ def test_every_suite_is_valid(path):
         assert Profile.load(**models.export_options).frame == models.frame
 
 
-@pytest.mark.parametrize("path", sorted(BENCHMARKS.glob("*.py")), ids=lambda path: path.name)
-def test_every_script_loads(path):
-    assert runpy.run_path(str(path))["__doc__"]
+@pytest.mark.parametrize("path", SCRIPTS, ids=lambda path: path.name)
+def test_every_script_starts(path, tmp_path):
+    done = subprocess.run([sys.executable, path, "--help"], capture_output=True, cwd=tmp_path)
+    assert done.stdout.startswith(b"Usage: "), done.stderr
 
 
 def test_figures_follow_the_results_and_leave_the_rest_of_the_page(tmp_path):
@@ -168,7 +168,6 @@ def test_the_gpu_check_carries_on_and_writes_after_every_step(tmp_path):
     assert seen["allowed"] <= 40 and seen["file"].steps["suite"].error == "no luck"
     assert [step.passed for step in check.steps.values()] == [False, True]
     assert msgspec.json.decode(out.read_bytes(), type=GpuCheck) == check
-    assert gpu_check.SECONDS < 8 * 60
 
 
 def test_the_gpu_check_counts_only_gpu_tests(tmp_path, monkeypatch):

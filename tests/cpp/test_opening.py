@@ -1,15 +1,14 @@
 """Bundles that must be refused, with the status that the C API gives."""
 
-import json
+import re
 import shutil
 
 import numpy as np
 import pytest
-from msgspec.structs import replace
 
-from colonformer_trt.core.bundle import ENGINE, GRAPH, KNOWN_FRAME, KNOWN_LOGITS, MANIFEST, Bundle
-from colonformer_trt.core.frames import Size
-from colonformer_trt.core.manifest import FORMAT_VERSION, EngineInfo
+from colonformer_trt.core.bundle import ENGINE, GRAPH, KNOWN_LOGITS
+from colonformer_trt.core.manifest import EngineInfo
+from tests import opening
 from tests.bundles import BARRING, NV12, noise, reseal, spoil_output, write_toy_bundle
 from tests.cpp.programs import on_stand_in, run, succeed
 from tests.gate.toy import LARGE, scene, toy_bundle
@@ -38,74 +37,22 @@ def refused(build):
         assert f"status {status}: " in output
         for cause in causes:
             assert cause in output
+        return output
 
     return check
 
 
-@pytest.mark.parametrize("name", [GRAPH, ENGINE, KNOWN_FRAME, KNOWN_LOGITS])
-def test_missing_cut_and_edited_files(refused, bundle, name):
-    file, cure = bundle / name, f"ctrt-build '{bundle}'" if name == ENGINE else "ctrt-export"
-    whole = file.read_bytes()
-    for damaged in (whole[:-1], b"", whole[:-1] + bytes([whole[-1] ^ 1])):
-        file.write_bytes(damaged)
-        refused(bundle, BUNDLE, f"{file} was edited or cut short", cure)
-    file.unlink()
-    refused(bundle, BUNDLE, f"{file} is missing", cure)
-    file.mkdir()
-    refused(bundle, BUNDLE, f"{file} is missing", cure)
+@pytest.mark.parametrize("case", opening.CASES)
+def test_the_bundles_that_python_refuses_are_refused(cpu_build, refused, tmp_path, case):
+    path, kind, pattern = opening.spoilt_bundle(tmp_path, case)
+    status = {opening.WRONG_ANSWER: KNOWN_ANSWER, opening.NOT_LOADED: RUNTIME}.get(kind, BUNDLE)
+    assert re.search(pattern, refused(path, status, backend="onnxruntime"))
 
 
-@pytest.mark.parametrize(
-    ("edit", "cause"),
-    [
-        (lambda text: text.replace(b'"threshold": 0.5', b'"threshold": 0.4'), "was edited"),
-        (lambda text: text.replace(b"\n", b"\r\n"), "was edited"),
-        (lambda text: b"\xef\xbb\xbf" + text, "was edited"),
-        (lambda text: text.decode().encode("utf-16"), "is damaged"),
-        (lambda text: text[: len(text) // 2], "is damaged"),
-        (lambda text: b"", "is damaged"),
-        (lambda text: b"[]", "is damaged"),
-        (lambda text: b"[" * 200_000, "is damaged"),
-        (lambda text: b'{"format_version":' + b"[" * 200_000 + b"]" * 200_000 + b"}", "is damaged"),
-        (lambda text: b'{"name": "a web app"}', "is damaged"),
-        (lambda text: json.dumps({"format_version": FORMAT_VERSION + 1}).encode(), "has format"),
-    ],
-)
-def test_changed_manifests(refused, bundle, edit, cause):
-    file = bundle / MANIFEST
-    file.write_bytes(edit(file.read_bytes()))
-    refused(bundle, BUNDLE, f"{file} {cause}")
-
-
-def test_paths_that_are_not_bundles(refused, bundle, tmp_path):
-    refused(tmp_path / "nothing", BUNDLE, "There is no model at")
-    refused(tmp_path, BUNDLE, "it has no manifest.json")
-    refused(bundle / GRAPH, BUNDLE, f"Give the folder: {bundle}")
-
-
-@pytest.mark.parametrize("case", BARRING)
-def test_a_failed_gate_bars_the_same_bundles_as_in_python(cpu_build, refused, tmp_path, case):
-    checks, barred = BARRING[case]
-    path = reseal(write_toy_bundle(tmp_path / "bundle"), checks=tuple(checks)).path
-    if barred:
-        refused(path, BUNDLE, "failed the parity gate on 7 images")
-    else:
-        succeed(cpu_build.example, path, "-", stdin=noise(NV12).tobytes())
-
-
-def test_untrained_weights(refused, tmp_path):
-    refused(write_toy_bundle(tmp_path / "bundle", trained=False), BUNDLE, "untrained weights")
-
-
-def test_a_contract_that_contradicts_itself(refused, bundle):
-    contract = Bundle.open(bundle).manifest.contract
-    reseal(bundle, contract=replace(contract, frame=replace(NV12, size=Size(100, 68))))
-    refused(bundle, BUNDLE, "frame does not fit the frame")
-
-
-def test_a_manifest_without_a_files_hash(refused, bundle):
-    (bundle / GRAPH).unlink()
-    refused(reseal(bundle).path, BUNDLE, "no hash for model.onnx")
+@pytest.mark.parametrize("case", [case for case, (_, barred) in BARRING.items() if not barred])
+def test_a_cleared_failure_bars_nothing(cpu_build, tmp_path, case):
+    path = reseal(write_toy_bundle(tmp_path / "bundle"), checks=tuple(BARRING[case][0])).path
+    succeed(cpu_build.example, path, "-", stdin=noise(NV12).tobytes())
 
 
 @pytest.mark.parametrize("error", [0.01, np.nan])
@@ -117,12 +64,6 @@ def test_a_wrong_answer_in_the_last_slot(build, refused, backend, toy, tmp_path,
     reseal(bundle)
     refused(bundle, KNOWN_ANSWER, f"logits are off by {error}, and the limit is 0.001")
     assert run(build.example, bundle, "-").returncode == 1
-
-
-@pytest.mark.parametrize("output", ["mask", "area", "score"])
-def test_a_wrong_output_beside_right_logits(cpu_build, refused, tmp_path, output):
-    path = spoil_output(write_toy_bundle(tmp_path / "bundle"), output)
-    refused(path, KNOWN_ANSWER, output, "at odds with its logits")
 
 
 @pytest.mark.parametrize("output", ["mask", "area", "score"])
@@ -152,12 +93,6 @@ def test_a_dead_output_is_caught_though_the_known_answer_shows_no_polyp(
 )
 def test_an_engines_faults(refused, backend, toy, fault, status, cause):
     refused(toy / "bundle", status, cause, STAND_IN_FAULT=fault)
-
-
-def test_a_known_answer_of_the_wrong_size(refused, backend, toy, tmp_path):
-    bundle = shutil.copytree(toy / "bundle", tmp_path / "bundle")
-    noise(NV12, count=1).tofile(bundle / KNOWN_FRAME)
-    refused(reseal(bundle).path, BUNDLE, "known_frame.bin does not have the size")
 
 
 def test_a_model_that_its_runtime_cannot_load(refused, backend, toy, tmp_path):

@@ -4,9 +4,9 @@ import json
 import re
 import shlex
 
-import msgspec
 import pytest
 
+from colonformer_trt import __version__
 from colonformer_trt.core.frames import Box, FrameFormat, Size
 from tests.bundles import write_toy_bundle
 from tests.cpp.programs import run, succeed
@@ -14,7 +14,6 @@ from tests.support import ROOT
 
 CONSUMER = ROOT / "cpp/tests/consumer"
 STRICT_C = "-std=c99 -Wall -Wextra -Wpedantic -Werror"
-VERSION = msgspec.toml.decode((ROOT / "pyproject.toml").read_bytes())["project"]["version"]
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +31,7 @@ def check_consumer(cpu_build, tmp_path):
 
     def check(program, **variables):
         assert json.loads(succeed(program, bundle, **variables)) == {
-            "version": VERSION,
+            "version": __version__,
             "size": [40, 30],
             "format": "uyvy",
             "color": "bt709-limited",
@@ -60,18 +59,18 @@ def test_a_c_project_with_find_package(prefix, check_consumer, tmp_path):
 @pytest.mark.parametrize("language", ["c", "c++"])
 def test_a_program_with_pkg_config(prefix, check_consumer, tmp_path, language):
     folder, program = library(prefix).parent, tmp_path / "program"
-    query = "pkg-config", "--cflags", "--libs", f"colonformer = {VERSION}"
+    query = "pkg-config", "--cflags", "--libs", f"colonformer = {__version__}"
     flags = shlex.split(succeed(*query, PKG_CONFIG_PATH=folder / "pkgconfig"))
     if language == "c":
         succeed("cc", *STRICT_C.split(), CONSUMER / "consumer.c", *flags, "-o", program)
         check_consumer(program)
     else:
         succeed("c++", "-std=c++17", ROOT / "cpp/example/segment.cpp", *flags, "-o", program)
-        assert VERSION in succeed(program, "--version")
+        assert __version__ in succeed(program, "--version")
 
 
 def test_the_installed_example_finds_its_library(prefix):
-    assert VERSION in succeed(prefix / "bin/colonformer-segment", "--version")
+    assert __version__ in succeed(prefix / "bin/colonformer-segment", "--version")
 
 
 def test_the_library_is_versioned_and_exports_only_the_c_api(prefix):
@@ -79,7 +78,7 @@ def test_the_library_is_versioned_and_exports_only_the_c_api(prefix):
     declared = re.findall(r"^COLONFORMER_(?:API|CHECKED)[^(]*\b(colonformer_\w+)\(", header, re.M)
     symbols = succeed("nm", "--dynamic", "--defined-only", library(prefix))
     assert sorted(line.split()[-1] for line in symbols.splitlines()) == sorted(declared)
-    soname = "libcolonformer.so." + VERSION.rsplit(".", 1)[0]
+    soname = "libcolonformer.so." + __version__.rsplit(".", 1)[0]
     assert f"soname: [{soname}]" in succeed("readelf", "--dynamic", library(prefix), LC_ALL="C")
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from colonformer_trt import InputError
 from colonformer_trt.core.frames import Box, FrameFormat, Size
-from colonformer_trt.data.field_of_view import crop_doubt, field_of_view_of, find_crop
+from colonformer_trt.data.field_of_view import crop_mismatch, field_of_view_of, find_crop
 from colonformer_trt.data.images import list_images, read_image, write_image
 from colonformer_trt.data.synthetic import synthetic_scene
 from tests.support import SHARED_DATA, needs_shared
@@ -56,9 +56,9 @@ def test_a_picture_that_moves_for_a_while_is_kept_and_a_title_card_is_not():
 )
 def test_a_crop_is_judged_by_the_devices_frames(tmp_path, crop, doubt):
     write_image(tmp_path / "capture.png", screen(0))
-    found = crop_doubt(tmp_path, FrameFormat(SIZE, crop=crop))
+    found = crop_mismatch(tmp_path, FrameFormat(SIZE, crop=crop))
     assert (doubt in found and str(VIEW) in found) if doubt else found is None
-    assert crop_doubt(tmp_path, FrameFormat(Size(640, 480))) is None
+    assert crop_mismatch(tmp_path, FrameFormat(Size(640, 480))) is None
 
 
 def test_an_export_that_forgets_the_crop_is_refused(ctrt, tmp_path):

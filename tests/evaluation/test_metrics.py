@@ -6,8 +6,7 @@ from hypothesis.extra.numpy import arrays
 from scipy import stats
 from sklearn import metrics
 
-from colonformer_trt.evaluation.curves import Curves
-from colonformer_trt.evaluation.metrics import bootstrap_intervals, rate_interval
+from colonformer_trt.evaluation.metrics import Curves, bootstrap_intervals, rate_interval
 from colonformer_trt.evaluation.protocols import Prediction, score
 from tests.data.files import disc, paint, seeded
 

@@ -12,13 +12,13 @@ from colonformer_trt.core.bundle import GRAPH, Bundle
 from colonformer_trt.core.frames import Box, FrameFormat, Size
 from colonformer_trt.core.manifest import make_contract
 from colonformer_trt.core.packaged import packaged_weights
+from colonformer_trt.data.footage import Samples
 from colonformer_trt.data.pixels import encode_batches
 from colonformer_trt.data.synthetic import synthetic_scene
 from colonformer_trt.evaluation.gate.limits import default_limits
 from colonformer_trt.export import quantize
-from colonformer_trt.export.checks import reference_answers
+from colonformer_trt.export.checks import PlainModel
 from colonformer_trt.export.graphs import fp16_graph, fp32_graph
-from colonformer_trt.export.samples import Samples
 from colonformer_trt.graph.int8 import activation_names
 from colonformer_trt.graph.macs import node_macs
 from colonformer_trt.model.checkpoint import load_checkpoint
@@ -46,14 +46,20 @@ def graphs():
     checkpoint = load_checkpoint(packaged_weights("XXS"))
     contract = make_contract(checkpoint.info, SIZE, batch=2)
     batches = encode_batches([synthetic_scene(SIZE, 0)[0]], contract)
-    answers = reference_answers(checkpoint, contract, batches)
-    fp32 = fp32_graph(checkpoint, contract, answers, "synthetic")
-    return fp32, fp16_graph(fp32, checkpoint, contract, answers, "synthetic", []), contract
+    plain = PlainModel(checkpoint, contract, batches, "synthetic")
+    fp32 = fp32_graph(plain)
+    return fp32, fp16_graph(fp32, plain, []), contract
+
+
+def int8_graph(fp32, fp16, contract, samples, method, limits):
+    quantizer = quantize.Quantizer(fp32.model, fp16.model, contract, samples)
+    model, int8, checks = quantizer.run(method, limits)
+    return fp16._replace(model=model, int8=int8, checks=checks)
 
 
 @pytest.fixture(scope="module")
 def int8(graphs, scenes):
-    return quantize.int8_graph(*graphs, Samples(scenes, None), "minmax", LIMITS)
+    return int8_graph(*graphs, Samples(scenes, None), "minmax", LIMITS)
 
 
 def check_rules(model, quantization):
@@ -91,7 +97,7 @@ def test_the_file_follows_the_rules(int8, tmp_path):
 
 
 def test_masks_are_judged_on_frames_kept_from_calibration(int8, scenes):
-    split = (quantize._Part(Samples(scenes, None), held_out=held) for held in (False, True))
+    split = (quantize._Split(Samples(scenes, None), held_out=held) for held in (False, True))
     parts = [{each.tobytes() for each in part} for part in split]
     assert len(parts[0] | parts[1]) == 15 and not parts[0] & parts[1]
     assert (int8.int8.calibration_frames, int8.int8.held_out_frames) == (12, 3)
@@ -113,7 +119,7 @@ def ruin(monkeypatch, names):
 def test_a_harmful_layer_is_found_and_returned_to_fp16(graphs, scenes, monkeypatch):
     layer = "encoder.stages.2.embed/Conv"
     ruin(monkeypatch, activation_names(graphs[0].model, [layer]).values())
-    graph = quantize.int8_graph(*graphs, Samples(scenes, None), "minmax", LIMITS)
+    graph = int8_graph(*graphs, Samples(scenes, None), "minmax", LIMITS)
     assert layer in graph.int8.returned_to_fp16[:3]
     assert graph.checks[-1].passed
 
@@ -123,14 +129,14 @@ def test_a_model_that_int8_cannot_hold_is_refused(graphs, scenes, monkeypatch):
     ruin(monkeypatch, None)
     exact = LIMITS | {"mean_agreement": 1.0}
     with pytest.raises(CheckFailed, match="Use --fp16"):
-        quantize.int8_graph(*graphs, Samples(scenes, None), "minmax", exact)
+        int8_graph(*graphs, Samples(scenes, None), "minmax", exact)
 
 
 def test_frames_without_a_polyp_prove_nothing_and_are_refused(graphs, tmp_path):
     for name in "abc":
         cv2.imwrite(str(tmp_path / f"{name}.png"), np.zeros((64, 64, 3), np.uint8))
     with pytest.raises(InputError, match="finds no polyp"):
-        quantize.int8_graph(*graphs, Samples(tmp_path, None), "minmax", LIMITS)
+        int8_graph(*graphs, Samples(tmp_path, None), "minmax", LIMITS)
 
 
 @pytest.mark.parametrize(

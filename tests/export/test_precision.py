@@ -1,6 +1,6 @@
 """FP16 is either protected or refused, never shipped wrong."""
 
-from functools import partial
+from copy import copy
 
 import numpy as np
 import onnx
@@ -13,7 +13,7 @@ from colonformer_trt.core.manifest import make_contract
 from colonformer_trt.data.pixels import encode_batches
 from colonformer_trt.data.synthetic import probe_images, synthetic_scene
 from colonformer_trt.export import graphs
-from colonformer_trt.export.checks import compare, reference_answers, rounding_spread
+from colonformer_trt.export.checks import PlainModel
 from colonformer_trt.export.pipeline import export
 from colonformer_trt.graph.editing import serialize
 from colonformer_trt.graph.half import FLOAT, HALF, to_half
@@ -35,18 +35,14 @@ def extreme():
             parameter *= 1e-8
         network.decoder.classify.weight *= 1e8
     contract = make_contract(checkpoint.info)
-    answers = reference_answers(checkpoint, contract, encode_batches(probe_images(SMALL), contract))
-    return (
-        graphs.fp32_graph(checkpoint, contract, answers, "synthetic"),
-        checkpoint,
-        contract,
-        answers,
-    )
+    batches = encode_batches(probe_images(SMALL), contract)
+    plain = PlainModel(checkpoint, contract, batches, "synthetic")
+    return graphs.fp32_graph(plain), plain
 
 
 @pytest.fixture(scope="module")
 def protected(extreme):
-    return graphs.fp16_graph(*extreme, "synthetic", [])
+    return graphs.fp16_graph(*extreme, [])
 
 
 def test_weights_that_overflow_are_protected(protected):
@@ -62,7 +58,7 @@ def test_weights_that_overflow_are_protected(protected):
 def test_without_protection_the_check_refuses_them(extreme, monkeypatch):
     monkeypatch.setattr(graphs, "unsafe_nodes", lambda *_: [])
     with pytest.raises(CheckFailed, match="FP16 graph disagrees"), np.errstate(all="ignore"):
-        graphs.fp16_graph(*extreme, "synthetic", [])
+        graphs.fp16_graph(*extreme, [])
 
 
 def test_axial_products_are_fp32_and_softmax_attention_is_fp16(protected):
@@ -75,39 +71,50 @@ def test_axial_products_are_fp32_and_softmax_attention_is_fp16(protected):
 
 def test_the_manifest_says_where_ranges_came_from(extreme, protected):
     assert protected.half.ranges_from == "synthetic"
-    given = graphs.fp16_graph(*extreme, "real", [synthetic_scene(SMALL, 9)[0]])
+    given = graphs.fp16_graph(*extreme, [synthetic_scene(SMALL, 9)[0]])
     assert (given.half.ranges_from, given.half.frames) == ("real", protected.half.frames + 1)
 
 
+def shifted(plain, by, *batches):
+    copied = copy(plain)
+    copied.answers = list(plain.answers)
+    for index in batches:
+        copied.answers[index] = plain.answers[index]._replace(
+            logits=plain.answers[index].logits + by
+        )
+    return copied
+
+
 def test_a_graph_that_differs_from_the_model_is_refused(extreme):
-    graph, _, contract, answers = extreme
-    shifted = [answer._replace(logits=answer.logits + 0.01) for answer in answers]
+    graph, plain = extreme
     with pytest.raises(CheckFailed, match=r"logits differ by 0\.01"):
-        compare(OnnxBackend(serialize(graph.model), contract), shifted, "fp32", "")
+        shifted(plain, 0.01, -1).compare(
+            OnnxBackend(serialize(graph.model), plain.contract), "fp32"
+        )
 
 
 def test_a_mask_that_does_not_follow_from_the_logits_is_refused(extreme):
-    graph, _, contract, answers = extreme
+    graph, plain = extreme
     broken = graph.model.clone()
     next(node for node in broken.graph if node.op_type == "GreaterOrEqual").op_type = "Less"
     with pytest.raises(CheckFailed, match=r"mask or area is at odds with its logits, by [1-9]"):
-        compare(OnnxBackend(serialize(broken), contract), answers, "fp32", "")
+        plain.compare(OnnxBackend(serialize(broken), plain.contract), "fp32")
 
 
 def test_only_a_frame_that_the_plain_model_is_unsteady_on_is_set_aside(extreme):
-    graph, checkpoint, contract, answers = extreme
-    backend = OnnxBackend(serialize(graph.model), contract)
-
-    def check(wrong, spread):
-        shifted = list(answers)
-        shifted[wrong] = answers[wrong]._replace(logits=answers[wrong].logits + 0.5)
-        return compare(backend, shifted, "fp16", "", spread)
-
-    passed = check(-1, lambda _: 0.2)
-    assert (passed.measured["unsteady_frames"], passed.frames) == (1, len(answers) - 1)
-    for wrong, spread in ((0, lambda _: 0.2), (-1, partial(rounding_spread, checkpoint, contract))):
+    graph, plain = extreme
+    backend = OnnxBackend(serialize(graph.model), plain.contract)
+    unsteady = copy(plain)
+    unsteady._rounding_spread = lambda _: 0.2
+    passed = shifted(unsteady, 0.5, -1).compare(backend, "fp16")
+    assert (passed.measured["unsteady_frames"], passed.frames) == (1, len(plain.answers) - 1)
+    for model, batch, precision in (
+        (unsteady, 0, "fp16"),
+        (plain, -1, "fp16"),
+        (unsteady, -1, "fp32"),
+    ):
         with pytest.raises(CheckFailed, match=r"logits differ by 0\.5"):
-            check(wrong, spread)
+            shifted(model, 0.5, batch).compare(backend, precision)
 
 
 @pytest.mark.slow

@@ -7,10 +7,10 @@ import onnx_ir as ir
 
 from colonformer_trt.core.bundle import GRAPH, KNOWN_FRAME, KNOWN_LOGITS, Bundle
 from colonformer_trt.core.manifest import logit_tolerance
+from colonformer_trt.graph.calibration import measure_ranges
 from colonformer_trt.graph.editing import new_constant, new_node, serialize
 from colonformer_trt.graph.half import FLOAT, to_half
 from colonformer_trt.graph.int8 import activation_names, to_int8
-from colonformer_trt.graph.ranges import measure_ranges
 from tests.bundles import reseal
 
 FIRST_LAYER = "encoder.stages.0.embed/Conv"

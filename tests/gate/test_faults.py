@@ -14,11 +14,12 @@ from colonformer_trt.core.files import atomic_folder, sha256
 from colonformer_trt.data.images import read_image, write_image
 from colonformer_trt.engine import targets
 from colonformer_trt.engine.library import installed_libraries
-from colonformer_trt.evaluation.gate import diagnosis
 from colonformer_trt.evaluation.gate.frames import GateData
 from colonformer_trt.evaluation.gate.verify import verify
+from colonformer_trt.export import gate as diagnosis
+from colonformer_trt.export import pipeline
 from colonformer_trt.export.build import build
-from colonformer_trt.export.gate import diagnose, gate_export
+from colonformer_trt.export.gate import diagnose
 from colonformer_trt.export.pipeline import export
 from colonformer_trt.model.checkpoint import load_checkpoint
 from colonformer_trt.runtime import torch_backend
@@ -119,7 +120,7 @@ def test_a_failed_export_leaves_its_report_and_the_last_good_bundle(
     def publish(source):
         with atomic_folder(out) as folder:
             shutil.copytree(source, folder, dirs_exist_ok=True)
-            gate_export(Bundle.open(folder), checkpoint, GateData(scenes), out)
+            pipeline._gate(Bundle.open(folder), checkpoint, GateData(scenes), out)
 
     publish(small_bundle)
     good = Bundle.open(out).manifest

@@ -3,10 +3,10 @@ import onnx
 import onnx_ir as ir
 import pytest
 
+from colonformer_trt.graph.calibration import measure_ranges
 from colonformer_trt.graph.editing import serialize
 from colonformer_trt.graph.half import to_half, unsafe_nodes, widen
 from colonformer_trt.graph.macs import count_macs
-from colonformer_trt.graph.ranges import measure_ranges
 from colonformer_trt.graph.session import cpu_session
 
 HEADER = '<ir_version: 10, opset_import: ["" : 19]>'

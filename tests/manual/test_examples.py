@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from colonformer_trt.bench.suite import Suite
+from colonformer_trt.bench.cases import Suite
 from colonformer_trt.core.options import read_toml
 from colonformer_trt.export.profile import Profile
 from colonformer_trt.training.plan import Experiment

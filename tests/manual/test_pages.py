@@ -46,6 +46,11 @@ def test_commands_parse(page):
         assert not context.args
 
 
+@every_page
+def test_only_the_packages_own_names_are_shown(page):
+    assert not re.findall(r"colonformer_trt\.\w+[\w.]*", page.read_text())
+
+
 def test_the_readme_lists_every_page():
     assert all(f"docs/{page.name}" in README.read_text() for page in ROOT.glob("docs/*.md"))
 

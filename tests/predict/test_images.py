@@ -11,7 +11,7 @@ from PIL import Image
 from colonformer_trt import Segmenter
 from colonformer_trt.core.frames import Box, FrameFormat, Size
 from colonformer_trt.data.images import read_image, write_image
-from colonformer_trt.data.prefetch import MAX_THREADS
+from colonformer_trt.data.iteration import MAX_THREADS
 from colonformer_trt.data.synthetic import synthetic_scene
 from colonformer_trt.runtime.predict import images, run
 from tests.video.doubles import (

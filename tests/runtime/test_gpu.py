@@ -12,7 +12,6 @@ import pytest
 import torch
 
 from colonformer_trt import CheckFailed, CtrtError, InputError, Segmenter
-from colonformer_trt.bench.process import child_environment
 from colonformer_trt.core.bundle import ENGINE, KNOWN_LOGITS
 from colonformer_trt.core.frames import Box, FrameFormat, Size
 from colonformer_trt.core.manifest import logit_tolerance, make_contract
@@ -23,7 +22,6 @@ from colonformer_trt.engine import cuda
 from colonformer_trt.export.build import build
 from colonformer_trt.export.pipeline import export
 from colonformer_trt.model.checkpoint import load_checkpoint
-from colonformer_trt.model.deploy.network import Deployed
 from colonformer_trt.runtime.loader import Loaded
 from colonformer_trt.runtime.torch_backend import TorchBackend, torch_backend
 from tests import stand_in
@@ -46,7 +44,7 @@ def checkpoint(small_checkpoint):
 @pytest.fixture(scope="module")
 def expected(checkpoint):
     contract = make_contract(checkpoint.info, frame=FORMAT)
-    plain = TorchBackend(Deployed(checkpoint, contract, rewrite=False), contract)
+    plain = TorchBackend(checkpoint, contract, rewrite=False)
     return list(Segmenter(Loaded(plain, checkpoint.info)).stream(FRAMES))
 
 
@@ -61,18 +59,20 @@ def engine_bundle(small_checkpoint, tmp_path_factory):
     scope="module",
     params=[
         pytest.param("torch", marks=needs_real_gpu),
+        pytest.param("compile", marks=[needs_real_gpu, pytest.mark.slow]),
         pytest.param("tensorrt", marks=needs_tensorrt),
     ],
 )
 def segment(request, checkpoint):
-    if request.param == "torch":
+    compiled = request.param == "compile"
+    if request.param != "tensorrt":
         contract = make_contract(checkpoint.info, frame=FORMAT, batch=BATCH)
-        model = Loaded(torch_backend(checkpoint, contract), checkpoint.info)
+        model = Loaded(torch_backend(checkpoint, contract, compile=compiled), checkpoint.info)
     else:
         model = request.getfixturevalue("engine_bundle").path
     with Segmenter(model) as segmenter:
-        assert segmenter.backend.name == request.param
-        assert "FP16" in segmenter.description
+        assert segmenter.backend.name == ("torch" if compiled else request.param)
+        assert ("FP16, compiled" if compiled else "FP16") in segmenter.description
         yield segmenter
 
 
@@ -292,8 +292,7 @@ def test_building_running_and_timing_an_engine_never_import_onnx_runtime(small_b
         (tmp_path / "sitecustomize.py").write_text(
             f"import sys\nif 'worker.py' in sys.orig_argv[-1]: sys.path.remove({str(tmp_path)!r})"
         )
-    variables = child_environment()
-    variables["PYTHONPATH"] = f"{tmp_path}{os.pathsep}{variables['PYTHONPATH']}"
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
     for name, *arguments in (
         ("build", bundle),
         ("info", bundle),

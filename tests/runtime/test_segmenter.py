@@ -8,10 +8,12 @@ from contextlib import nullcontext
 import cv2
 import numpy as np
 import pytest
+import torch
+from PIL import Image
 
-from colonformer_trt import CheckFailed, InputError, Segmenter
-from colonformer_trt.core.bundle import ENGINE, GRAPH, KNOWN_FRAME, KNOWN_LOGITS, MANIFEST
-from colonformer_trt.core.errors import CtrtError, CtrtWarning
+from colonformer_trt import CheckFailed, CtrtError, InputError, Segmenter
+from colonformer_trt.core.bundle import ENGINE
+from colonformer_trt.core.errors import CtrtWarning
 from colonformer_trt.core.frames import Box, FrameFormat, Size
 from colonformer_trt.core.manifest import EngineInfo, make_contract
 from colonformer_trt.data.pixels import encode_frame
@@ -19,12 +21,12 @@ from colonformer_trt.data.synthetic import synthetic_scene
 from colonformer_trt.engine.cuda import Gpu
 from colonformer_trt.engine.library import installed_libraries
 from colonformer_trt.model.checkpoint import load_checkpoint
-from colonformer_trt.model.deploy.network import Deployed
 from colonformer_trt.runtime import loader, tensorrt_backend
 from colonformer_trt.runtime.backend import Outputs
 from colonformer_trt.runtime.gpu_arrays import device_image, stream_handle
 from colonformer_trt.runtime.result import Result
 from colonformer_trt.runtime.torch_backend import TorchBackend
+from tests import opening
 from tests.bundles import BARRING, reseal, spoil_output, write_toy_bundle
 from tests.gate.toy import LARGE, scene, toy_bundle
 from tests.models import SMALL
@@ -46,7 +48,7 @@ def bundle(small_bundle, tmp_path):
 def plain_segmenter(path, **options):
     checkpoint = load_checkpoint(path)
     contract = make_contract(checkpoint.info, **options)
-    backend = TorchBackend(Deployed(checkpoint, contract, rewrite=False), contract)
+    backend = TorchBackend(checkpoint, contract, rewrite=False)
     return Segmenter(loader.Loaded(backend, checkpoint.info))
 
 
@@ -75,6 +77,20 @@ def test_views_and_declared_bgr_give_the_same_result(segment):
         np.testing.assert_array_equal(result.logits, expected)
 
 
+def test_files_pil_images_and_tensors_give_the_arrays_result(segment, small_checkpoint, tmp_path):
+    image, tensor = Image.fromarray(PICTURE), torch.tensor(PICTURE)
+    image.save(file := tmp_path / "frame.png")
+    planes = tensor.permute(2, 0, 1)
+    frames = [file, str(file), image, image.convert("RGBA"), tensor, planes, planes / 255]
+    for result in (*map(segment, frames), *segment.stream(frames), *segment.images(frames)):
+        np.testing.assert_array_equal(result.logits, segment(PICTURE).logits)
+    with pytest.raises(InputError, match="always read as RGB"):
+        segment(file, channels="bgr")
+    fixed = plain_segmenter(small_checkpoint, frame=FrameFormat(Size.of(PICTURE), "bgr"))
+    for frame in (file, image, tensor.flip(2)):
+        np.testing.assert_array_equal(fixed(frame).logits, fixed(PICTURE[..., ::-1]).logits)
+
+
 def test_a_crop_gives_results_in_frame_coordinates(segment):
     frame, crop = np.full((300, 400, 3), 255, np.uint8), Box(50, 70, 301, 203)
     frame[crop.slices] = PICTURE
@@ -100,7 +116,13 @@ def test_a_crop_gives_results_in_frame_coordinates(segment):
         (PICTURE[:0], "from 1 pixel"),
         (np.broadcast_to(np.uint8(0), (9000, 9000, 3)), "64 megapixels"),
         (None, "NumPy array"),
-        ("photo.jpg", "NumPy array"),
+        (PICTURE.tobytes(), "NumPy array"),
+        ("nowhere.jpg", "nowhere.jpg"),
+        (Image.new("I;16", (8, 8)), "over 8 bits"),
+        (torch.tensor(PICTURE).float(), "from 0 to 1"),
+        (torch.tensor(PICTURE) / 128 - 1, "from 0 to 1"),
+        (torch.tensor(PICTURE).long(), "uint8"),
+        (torch.tensor(PICTURE)[None], "shape"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -161,34 +183,12 @@ def test_nan_logits_are_an_error_not_an_empty_mask(segment):
         _ = result_of([[np.nan, -1]], segment.contract).mask
 
 
-@pytest.mark.parametrize("name", [GRAPH, KNOWN_FRAME, KNOWN_LOGITS, MANIFEST])
-def test_a_cut_or_missing_file_is_named(bundle, name):
-    (bundle / name).write_bytes((bundle / name).read_bytes()[:-20])
-    with pytest.raises(InputError, match=f"{name}.*ctrt-export"):
-        Segmenter(bundle)
-    (bundle / name).unlink()
-    with pytest.raises(InputError, match=f"{name}.*ctrt-export"):
-        Segmenter(bundle)
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "cause"),
-    [
-        ('"threshold": 0.5', '"threshold": 0.9', "was edited"),
-        ('"format_version": 2', '"format_version": 3, "novelty": 1', "Upgrade"),
-    ],
-)
-def test_a_changed_manifest_is_refused(bundle, old, new, cause):
-    (bundle / MANIFEST).write_text((bundle / MANIFEST).read_text().replace(old, new))
-    with pytest.raises(InputError, match=cause):
-        Segmenter(bundle)
-
-
-def test_a_wrong_answer_is_refused(bundle):
-    (np.fromfile(bundle / KNOWN_LOGITS, "<f4") + 0.01).tofile(bundle / KNOWN_LOGITS)
-    reseal(bundle)
-    with pytest.raises(CheckFailed, match="known-answer"):
-        Segmenter(bundle)
+@pytest.mark.parametrize("case", opening.CASES)
+def test_the_bundles_that_c_refuses_are_refused(tmp_path, case):
+    path, kind, pattern = opening.spoilt_bundle(tmp_path, case)
+    error = {opening.BAD_BUNDLE: InputError, opening.NOT_LOADED: CtrtError}.get(kind, CheckFailed)
+    with pytest.raises(error, match=pattern):
+        Segmenter(path, "onnxruntime")
 
 
 @pytest.mark.skipif("tensorrt_rtx" not in installed_libraries(), reason="needs TensorRT-RTX")
@@ -233,12 +233,6 @@ def test_a_failed_gate_bars_a_bundle_until_the_same_run_passes(tmp_path, case):
     path = reseal(write_toy_bundle(tmp_path / "bundle"), checks=tuple(checks)).path
     with pytest.raises(CheckFailed, match="parity gate on 7 images") if barred else nullcontext():
         assert Segmenter(path, "onnxruntime").bundle.path == path
-
-
-@pytest.mark.parametrize("output", ["mask", "area", "score"])
-def test_the_known_answer_covers_every_output(tmp_path, output):
-    with pytest.raises(CheckFailed, match=f"known-answer test: its .*{output}.* at odds"):
-        Segmenter(spoil_output(write_toy_bundle(tmp_path / "bundle"), output), "onnxruntime")
 
 
 def test_the_score_is_right_though_the_graphs_is_wrong_only_on_polyps(tmp_path):

@@ -1,16 +1,25 @@
 import pytest
 import torch
+from msgspec.structs import replace
 from torch import nn
 
+from colonformer_trt import ColonFormer
 from colonformer_trt.core.frames import Size
 from colonformer_trt.training import batches
-from colonformer_trt.training.graphs import GraphedStep
+from colonformer_trt.training.cuda_graphs import GraphedStep
 from colonformer_trt.training.loop import Loop
 from colonformer_trt.training.run import train
 from colonformer_trt.training.start import starting_point
 from colonformer_trt.training.step import TrainingStep
 from tests.support import needs_real_gpu
-from tests.training.polyps import BUSY, batch_of_polyps, unseen_dice, weights_of, write_set
+from tests.training.polyps import (
+    BUSY,
+    batch_of_polyps,
+    unseen_dice,
+    weights_of,
+    write_frames,
+    write_set,
+)
 
 pytestmark = [pytest.mark.gpu, needs_real_gpu]
 
@@ -56,6 +65,22 @@ def test_graphs_take_the_same_steps_as_eager(no_tf32):
     (eager_losses, *eager), (graph_losses, *graph) = results
     assert graph_losses == pytest.approx(eager_losses, rel=1e-3)
     assert max(map(distance, graph, eager)) < 0.15
+
+
+def test_d_learns_for_video_in_graphs_with_falling_rates_by_block(tmp_path):
+    start = tmp_path / "start.safetensors"
+    ColonFormer("D", size=56).save(start)
+    recipe = BUSY.changed(size=56, early=(), epochs=20, batch=8, encoder_rate=0.1, block_decay=0.9)
+    recipe = replace(recipe, model=None, frozen_blocks=2)
+    data, clear = write_set(tmp_path / "data", 120), write_frames(tmp_path / "clear", 20)
+    run = train(data, recipe, tmp_path / "run", checkpoint=start, polyp_free=clear, device="cuda")
+    assert run.history[-1].validation_dice > 0.8
+    before, after = weights_of(start), weights_of(run.checkpoint)
+    moved = [
+        not torch.allclose(before[name], after[name], atol=1e-5)
+        for name in (f"encoder.blocks.{block}.attention.query.weight" for block in (1, 2))
+    ]
+    assert moved == [False, True]
 
 
 def test_each_replay_draws_new_random_numbers():

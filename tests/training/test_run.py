@@ -98,7 +98,7 @@ def recording(self, epoch, *rest):
     row = run_epoch(self, epoch, *rest)
     weights = torch.cat([p.detach().flatten() for p in self.step.parameters])
     seen = torch.cat(list(self._shuffled(epoch)))
-    torch.save([weights, seen, row.loss], f"{sys.argv[2]}-{self._team.rank}.pt")
+    torch.save([weights, seen, row.loss], f"{sys.argv[2]}-{self._group.rank}.pt")
     return row
 
 loop.Loop.run_epoch = recording

@@ -11,13 +11,12 @@ from colonformer_trt.core.frames import Size
 from colonformer_trt.core.variants import Architecture
 from colonformer_trt.model.checkpoint import load_checkpoint
 from colonformer_trt.runtime.segmenter import Segmenter
-from colonformer_trt.training.batches import ImageStore
+from colonformer_trt.training.batches import ImageStore, Teacher
 from colonformer_trt.training.data import TrainingData
+from colonformer_trt.training.distributed import process_group
 from colonformer_trt.training.loop import Loop
 from colonformer_trt.training.loss import video_loss
-from colonformer_trt.training.processes import join_team
 from colonformer_trt.training.run import train
-from colonformer_trt.training.teacher import Teacher
 from colonformer_trt.training.validation import Validation, validate
 from tests.training.polyps import TOY, polyp, unseen_dice, weights_of, write_frames, write_set
 
@@ -175,9 +174,9 @@ def test_a_teacher_labels_the_unlabelled_and_never_outweighs_a_label(
 ):
     unlabelled = write_frames(tmp_path / "unlabelled", 2, first=500, radii=(0.2, 0.32))
     data = TrainingData(polyp_folder, TOY.changed(teacher="a", validation=0.2), normal, unlabelled)
-    with join_team("cpu") as team, Segmenter(trained) as segment:
+    with process_group("cpu") as group, Segmenter(trained) as segment:
         stores = [
-            ImageStore(data, Size(64, 64), team, tmp_path, each)
+            ImageStore(data, Size(64, 64), group, tmp_path, each)
             for each in (None, Teacher(segment, 0.3))
         ]
     plain, taught = (next(each.batches(np.arange(32), 32))[..., 3].numpy() for each in stores)

@@ -110,7 +110,8 @@ def _compare(
 def _missing(own: NDArray[np.float32], other: NDArray[np.float32], margin: float) -> _Missing:
     """The regions of one mask that the other lacks."""
     mask = own >= 0
-    labels = cv2.connectedComponents(mask.view(np.uint8), connectivity=8)[1][mask] - 1
+    regions = cv2.connectedComponents(mask.view(np.uint8), connectivity=8)[1]
+    labels = regions[mask].astype(np.intp) - 1
     here, there = own[mask], other[mask]
     area = np.bincount(labels)
     uncovered = np.bincount(labels, there < 0)

@@ -13,14 +13,21 @@ from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.manifest import GATE, GATE_ON_OTHER_MODEL, Check, Contract, Manifest
 from colonformer_trt.core.options import choose
 from colonformer_trt.core.progress import track
-from colonformer_trt.data.field_of_view import crop_doubt
-from colonformer_trt.data.pixels import batched, encode_frame, resize
+from colonformer_trt.data.field_of_view import crop_mismatch
+from colonformer_trt.data.iteration import batched
+from colonformer_trt.data.pixels import encode_frame, resize
 from colonformer_trt.evaluation.gate.agreement import Agreement, FrameAgreement
 from colonformer_trt.evaluation.gate.dice import DiceChanges
 from colonformer_trt.evaluation.gate.frames import GateData, Picture
-from colonformer_trt.evaluation.gate.limits import breaches, default_limits, is_disagreement, within
+from colonformer_trt.evaluation.gate.limits import (
+    breaches,
+    bundle_limits,
+    default_limits,
+    is_disagreement,
+    within,
+)
 from colonformer_trt.evaluation.gate.models import BundleBackend, Reference, start_bundle
-from colonformer_trt.evaluation.gate.results import Verification, WorstFrame
+from colonformer_trt.evaluation.gate.verification import Verification, WorstFrame
 from colonformer_trt.report.drawing import shrink
 from colonformer_trt.report.page import THUMBNAIL_SIDE
 from colonformer_trt.runtime.backend import Backend
@@ -47,10 +54,7 @@ def run_gate(
     limits: Mapping[str, float] | None = None,
     backend: str = "auto",
 ) -> Verification:
-    """Compare, and write nothing. The bundle need not be published yet.
-
-    `limits` override those in the manifest, which override the precision's defaults.
-    """
+    """Compare, and write nothing. The bundle may be a draft."""
     manifest = bundle.manifest
     engine = runs_engine(bundle, choose("backend", backend, BundleBackend))
     if reference.sha256 == manifest.files[GRAPH] and not engine:
@@ -58,42 +62,37 @@ def run_gate(
             "The reference is this same graph and no engine runs here, so the gate could not "
             "fail. Give the checkpoint, or an FP32 bundle of it."
         )
-    given = manifest.gate_limits | dict(limits or {})
-    allowed = default_limits(manifest.precision) | given
-    if "checkpoint_dice_loss" not in given:  # it includes what rounding costs
-        allowed["checkpoint_dice_loss"] = max(allowed["checkpoint_dice_loss"], allowed["dice_loss"])
-    allowed["known_answer_error"] = manifest.known_answer_tolerance
-    tally = _Tally(manifest.contract, allowed["speck_margin"])
+    allowed = bundle_limits(manifest, limits or {})
+    totals = _Totals(manifest.contract, allowed["speck_margin"])
     with closing(start_bundle(bundle, engine=engine)) as running:
         known = run_known_answer(running, bundle)
-        tally.outputs = known.outputs
-        pairs = _pairs(running, reference, data, tally)
+        totals.outputs = known.outputs
+        pairs = _pairs(running, reference, data, totals)
         for pair in track(pairs, f"Comparing on {running.description}", data.expected_frames):
-            tally.add(pair)
+            totals.add(pair)
     # JSON has no NaN or infinity, and the manifest must stay readable.
     worst_float = float(np.finfo(np.float32).max)
-    measured = tally.measured | {
+    measured = totals.measured | {
         "known_answer_error": known.logit_error if known.logit_error < worst_float else worst_float,
         "damaged_videos": data.damaged_videos,
     }
-    contract = manifest.contract
-    doubt = crop_doubt(data.path, contract.frame) if contract.fixed_frame else None
-    unlike = list(_reference_caveats(manifest, reference))
+    # A reference that is another model may differ through no fault of the bundle's.
+    differences = list(_differences(manifest, reference))
     breached = breaches(measured, allowed)
     check = Check(
-        name=GATE_ON_OTHER_MODEL if unlike else GATE,
+        name=GATE_ON_OTHER_MODEL if differences else GATE,
         passed=not breached,
         backend=running.name,
         hardware=running.hardware,
         simulated=not engine and manifest.precision != "fp32",
         data=data.description,
-        frames=tally.agreement.frames,
+        frames=totals.agreement.frames,
         measured={name: float(value) for name, value in measured.items()},
         limits=allowed,
         data_sha256=data.sha256(),
         reference_sha256=reference.sha256,
         engine_sha256=manifest.files[ENGINE] if engine else None,
-        bars_use=not unlike and is_disagreement(breached),
+        bars_use=not differences and is_disagreement(breached),
     )
     return Verification(
         bundle=bundle,
@@ -102,14 +101,14 @@ def run_gate(
         reference=reference.name,
         reference_ran=reference.backend.description,
         reference_checkpoint_sha256=reference.checkpoint_sha256,
-        dice=tally.dice,
-        checkpoint_dice=tally.checkpoint_dice,
-        worst=tally.worst,
-        caveats=[*filter(None, [doubt]), *_run_caveats(manifest, check), *unlike, *data.problems],
+        dice=totals.dice,
+        checkpoint_dice=totals.checkpoint_dice,
+        worst=totals.worst,
+        caveats=[*_caveats(manifest, check, data), *differences, *data.problems],
     )
 
 
-class _Tally:
+class _Totals:
     def __init__(self, contract: Contract, margin: float) -> None:
         self.agreement = Agreement(contract, margin)
         self.dice, self.checkpoint_dice = DiceChanges(), DiceChanges()
@@ -127,7 +126,7 @@ class _Tally:
                 as_trained = _mask(pair.as_trained, 0.0, pair.fitted)  # a probability of 0.5
                 self.checkpoint_dice.add(picture.set_name, picture.truth, as_trained, found)
         if len(self.worst) < WORST_SHOWN or outcome.rank < self.worst[-1].outcome.rank:
-            insort(self.worst, self._evidence(pair, outcome), key=lambda one: one.outcome.rank)
+            insort(self.worst, self._worst_frame(pair, outcome), key=lambda one: one.outcome.rank)
             del self.worst[WORST_SHOWN:]
 
     @property
@@ -141,7 +140,7 @@ class _Tally:
         """The reference's and the bundle's."""
         return [_mask(each, self._threshold, pair.fitted) for each in (pair.expected, pair.found)]
 
-    def _evidence(self, pair: _Pair, outcome: FrameAgreement) -> WorstFrame:
+    def _worst_frame(self, pair: _Pair, outcome: FrameAgreement) -> WorstFrame:
         name, rgb, _, truth = pair.picture
         small, expected, found = (shrink(one, THUMBNAIL_SIDE) for one in (rgb, *self._masks(pair)))
         truth = None if truth is None else shrink(truth, THUMBNAIL_SIDE)
@@ -157,14 +156,14 @@ def _mask(logits: NDArray[np.float32], threshold: float, fitted: Fitted) -> NDAr
 
 
 def _pairs(
-    running: Backend, reference: Reference, data: GateData, tally: _Tally
+    running: Backend, reference: Reference, data: GateData, totals: _Totals
 ) -> Iterator[_Pair]:
     """Every slot of a batch gets a different frame, as engines have gone wrong in later slots."""
     contract, own_size = running.contract, reference.at_own_size
     for pictures in batched(data, contract.batch):
         batch = [fit(picture.rgb, contract) for picture in pictures]
         outputs = running.submit([fitted.graph_input for fitted in batch], mask=True)()
-        tally.outputs = tally.outputs.joined(output_errors(outputs, len(batch), contract))
+        totals.outputs = totals.outputs.merged(output_errors(outputs, len(batch), contract))
         for picture, fitted, found in zip(pictures, batch, outputs.logits[:, 0], strict=False):
             frame = _reference_frame(picture, fitted, contract, reference.backend.contract)
             expected = _logits(reference.backend, frame)
@@ -189,14 +188,18 @@ def _reference_frame(
     return encode_frame(seen, reference.frame)
 
 
-def _run_caveats(manifest: Manifest, check: Check) -> Iterator[str]:
-    if not check.engine_sha256:
-        how = "This is a CPU simulation, not an engine's result." * check.simulated
-        yield f"{how or 'No engine ran.'} Run ctrt-verify again on the device, after ctrt-build."
+def _caveats(manifest: Manifest, check: Check, data: GateData) -> Iterator[str]:
+    contract = manifest.contract
+    if contract.fixed_frame and (mismatch := crop_mismatch(data.path, contract.frame)):
+        yield mismatch
+    cure = "Run ctrt-verify again on the device, after ctrt-build."
+    if check.simulated:
+        yield f"This is a CPU simulation, not an engine's result. {cure}"
+    elif not check.engine_sha256:
+        yield f"No engine ran. {cure}"
     defaults = default_limits(manifest.precision).items()
     if looser := [name for name, usual in defaults if not within(name, check.limits[name], usual)]:
         yield f"These limits are looser than the defaults: {', '.join(looser)}."
-    contract = manifest.contract
     as_trained = (contract.network_size, contract.threshold) == (manifest.weights.size, 0.5)
     if not as_trained and "checkpoint_dice_loss" not in check.measured:
         yield (
@@ -208,7 +211,7 @@ def _run_caveats(manifest: Manifest, check: Check) -> Iterator[str]:
         yield "The reference saw no lesion, so nothing shows that the bundle finds one."
 
 
-def _reference_caveats(manifest: Manifest, reference: Reference) -> Iterator[str]:
+def _differences(manifest: Manifest, reference: Reference) -> Iterator[str]:
     if reference.checkpoint_sha256 != manifest.checkpoint_sha256:
         yield "The reference is not from the checkpoint file that this bundle was exported from."
     if reference.precision != "fp32":

@@ -17,8 +17,8 @@ from colonformer_trt.core.text import counted, storable
 from colonformer_trt.data.datasets import find_datasets, has_masks
 from colonformer_trt.data.footage import find_footage
 from colonformer_trt.data.images import read_image
+from colonformer_trt.data.iteration import read_ahead
 from colonformer_trt.data.masks import read_mask
-from colonformer_trt.data.prefetch import read_ahead
 from colonformer_trt.data.video import clock_text
 
 

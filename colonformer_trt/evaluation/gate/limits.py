@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import asdict
 
-from colonformer_trt.core.manifest import SCORE_TOLERANCE, Precision
+from colonformer_trt.core.manifest import SCORE_TOLERANCE, Manifest, Precision
 from colonformer_trt.core.options import Record
 
 _Share = Annotated[float, Meta(ge=0, le=1)]
@@ -54,6 +54,15 @@ class GateLimits(Record, frozen=True):
 def default_limits(precision: Precision) -> dict[str, float]:
     column = ("fp32", "fp16", "int8").index(precision)
     return {name: float(limits[column]) for name, limits in _DEFAULTS.items()}
+
+
+def bundle_limits(manifest: Manifest, overrides: Mapping[str, float]) -> dict[str, float]:
+    """The precision's defaults, then the manifest's own limits, then `overrides`."""
+    given = manifest.gate_limits | dict(overrides)
+    limits = default_limits(manifest.precision) | given
+    if "checkpoint_dice_loss" not in given:  # it includes what rounding costs
+        limits["checkpoint_dice_loss"] = max(limits["checkpoint_dice_loss"], limits["dice_loss"])
+    return limits | {"known_answer_error": manifest.known_answer_tolerance}
 
 
 def within(name: str, value: float, limit: float) -> bool:

@@ -7,18 +7,20 @@ from pathlib import Path
 
 from colonformer_trt.core.bundle import Bundle
 from colonformer_trt.core.errors import InputError
-from colonformer_trt.core.manifest import Contract
 from colonformer_trt.evaluation.gate.compare import run_gate
 from colonformer_trt.evaluation.gate.frames import GateData
 from colonformer_trt.evaluation.gate.limits import GateLimits
-from colonformer_trt.evaluation.gate.models import Reference, bundle_reference, require_trained
-from colonformer_trt.evaluation.gate.results import Verification
-from colonformer_trt.runtime.loader import locate_model, require_torch
+from colonformer_trt.evaluation.gate.models import (
+    open_reference,
+    require_trained,
+)
+from colonformer_trt.evaluation.gate.verification import Verification
+from colonformer_trt.runtime.loader import Model
 
 
 def verify(
     bundle: Path | str,
-    reference: Path | str,
+    reference: Model,
     data: Path | str,
     *,
     limits: GateLimits | None = None,
@@ -30,7 +32,8 @@ def verify(
 
     Args:
         bundle: The bundle's folder.
-        reference: Its checkpoint, "XXS", or another bundle, which needs no torch.
+        reference: Its checkpoint, packaged model or live network; or an FP32 bundle of it, which
+            needs no torch.
         data: Images, a video, a labelled set, or a folder of sets.
         limits: Overrides the limits that the bundle was exported with.
         backend: "tensorrt" or "onnxruntime". "auto" runs the engine if there is a CUDA device.
@@ -42,10 +45,10 @@ def verify(
     if record and not os.access(opened.path, os.W_OK):
         raise InputError(f"{bundle} is read-only, so it cannot hold the result. Add --no-record.")
     frames = GateData(data, every)
-    judge = _open_reference(locate_model(reference), opened.manifest.contract)
-    with closing(judge.backend):
+    expected = open_reference(reference, opened.manifest.contract)
+    with closing(expected.backend):
         given = limits.given if limits else None
-        result = run_gate(opened, judge, frames, limits=given, backend=backend)
+        result = run_gate(opened, expected, frames, limits=given, backend=backend)
     return _record(result) if record else result
 
 
@@ -55,12 +58,3 @@ def _record(result: Verification) -> Verification:
     if current.manifest.files != result.bundle.manifest.files:
         raise InputError(f"{current.path} changed while the gate ran. Run it again.")
     return replace(result, bundle=current.record(result.check))
-
-
-def _open_reference(path: Path, contract: Contract) -> Reference:
-    if path.is_dir():
-        return bundle_reference(path, contract)
-    require_torch(f"The reference {path}")
-    from colonformer_trt.evaluation.gate.checkpoint import checkpoint_reference
-
-    return checkpoint_reference(path, contract)

@@ -9,7 +9,7 @@ from colonformer_trt.core.progress import note
 from colonformer_trt.data.field_of_view import (
     SAMPLES,
     FieldOfView,
-    crop_doubt,
+    crop_mismatch,
     field_of_view_of,
     find_field_of_view,
 )
@@ -42,8 +42,13 @@ def choose_view(crop: Crop, contract: Contract, source: VideoFile | LiveSource) 
             f"The bundle takes {contract.frame} frames. "
             f"The part {view} of these {size} frames is scaled to fit it."
         )
-    elif crop is None and recording and own and (doubt := crop_doubt(recording, contract.frame)):
-        note(f"warning: {doubt} For this run, use --crop auto.")
+    elif (
+        crop is None
+        and recording
+        and own
+        and (mismatch := crop_mismatch(recording, contract.frame))
+    ):
+        note(f"warning: {mismatch} For this run, use --crop auto.")
     return view
 
 

@@ -13,9 +13,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from colonformer_trt.core.errors import InputError, name_some
+from colonformer_trt.core.files import check_output
 from colonformer_trt.core.progress import note
 from colonformer_trt.data.images import list_images, list_visible
-from colonformer_trt.report.outputs import check_output
 from colonformer_trt.runtime.predict.ledger import LEDGER, Entry, Ledger, Stamp, stamp_of
 from colonformer_trt.runtime.predict.sources import Source
 from colonformer_trt.runtime.predict.summary import EVENTS_JSON, Coverage

@@ -14,7 +14,7 @@ from colonformer_trt.core.files import atomic_file
 from colonformer_trt.core.frames import Box, Size
 from colonformer_trt.data.field_of_view import FieldOfView
 from colonformer_trt.data.images import read_image, write_image
-from colonformer_trt.data.prefetch import read_ahead
+from colonformer_trt.data.iteration import read_ahead
 from colonformer_trt.runtime.fitting import Fitted, fit
 from colonformer_trt.runtime.overlay import describe, draw_result
 from colonformer_trt.runtime.predict.folder import OutputFolder

@@ -13,6 +13,7 @@ from colonformer_trt.data.field_of_view import (
     field_of_view_of_files,
 )
 from colonformer_trt.data.video import VideoFile
+from colonformer_trt.runtime.loader import Model
 from colonformer_trt.runtime.predict.crops import Crop, choose_view, parse_crop
 from colonformer_trt.runtime.predict.folder import OutputFolder
 from colonformer_trt.runtime.predict.images import ImageSummary, StillCrop, predict_images
@@ -51,7 +52,7 @@ class _Options:
 
 def predict(
     sources: Path | str | Sequence[Path | str],
-    model: Segmenter | Path | str | None = None,
+    model: Segmenter | Model | None = None,
     out: Path | str = DEFAULT_OUT,
     *,
     backend: str = "auto",
@@ -68,9 +69,14 @@ def predict(
     cannot be read does not stop the others: look in the result's `errors`.
 
     Args:
-        model: An open Segmenter, or what one takes. The default is the demonstration model.
+        sources: Files and folders, or a camera's number, device or URL.
+        model: An open Segmenter, or what one takes. The default is the packaged model.
+        out: The results' folder.
+        backend: As for Segmenter.
         crop: (x, y, w, h), "X,Y,W,H", "auto" or "none". By default a `--frame` bundle uses its
             own crop on frames of its size; otherwise recordings get "auto", and the rest "none".
+        alarm: When a video's alarm rises and falls.
+        overlays: Write overlay images and videos.
         live: Play video files at their own pace, as if from a camera.
         show: Display videos and cameras in a window.
         camera_size: The frame size to ask a camera for. The default is a `--frame` bundle's.
@@ -89,7 +95,7 @@ def predict(
     folder.check_free(found)
     with ExitStack() as stack:
         if model is None:
-            note("With no --model, this is the small demonstration model, for research only.")
+            note("With no --model, this is the packaged model, for research only.")
         if not isinstance(model, Segmenter):
             model = stack.enter_context(Segmenter(model, backend))
         note(f"Running {model.description}")

@@ -13,7 +13,7 @@ from colonformer_trt.core.errors import CheckFailed, CtrtError
 from colonformer_trt.core.files import atomic_file
 from colonformer_trt.core.frames import Box, Size
 from colonformer_trt.data.video import clock_text
-from colonformer_trt.report.spreadsheet import write_csv
+from colonformer_trt.report.table import write_csv
 from colonformer_trt.runtime.video.alarm import AlarmSettings, State
 from colonformer_trt.runtime.video.events import Event
 from colonformer_trt.runtime.video.streams import Step

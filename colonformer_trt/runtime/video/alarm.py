@@ -17,12 +17,23 @@ class State(str, Enum):
 
 
 class AlarmSettings(Record, frozen=True):
-    on: float = 0.8  # the least score that raises the alarm
-    off: float = 0.5  # the least score that keeps it up
-    min_area: float = 0.001  # for either, the least share of the view that must be polyp
-    on_ms: float = 100  # how long every frame must show a polyp before the alarm rises
-    off_ms: float = 500  # how long no frame may show one before it falls
-    stale_ms: float = 500  # the age at which a result no longer describes the scene
+    """When an Alarm rises and falls.
+
+    Args:
+        on: The least score that raises the alarm.
+        off: The least score that keeps it up.
+        min_area: For either, the least share of the view that must be polyp.
+        on_ms: How long every frame must show a polyp before the alarm rises.
+        off_ms: How long no frame may show one before it falls.
+        stale_ms: The age at which a result no longer describes the scene.
+    """
+
+    on: float = 0.8
+    off: float = 0.5
+    min_area: float = 0.001
+    on_ms: float = 100
+    off_ms: float = 500
+    stale_ms: float = 500
 
     def __post_init__(self) -> None:
         if not 0 <= self.off <= self.on <= 1:
@@ -58,6 +69,9 @@ class Alarm:
 
     Times are those of the frames' capture, on one clock that never goes back. Time without
     results neither raises the alarm nor lowers it.
+
+    Args:
+        settings: The thresholds and times. The default is `AlarmSettings()`.
     """
 
     def __init__(self, settings: AlarmSettings | None = None) -> None:

@@ -3,16 +3,55 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from colonformer_trt.bench.commands import CommandCosts
-from colonformer_trt.bench.gpu_check import GpuCheck
-from colonformer_trt.bench.results import Benchmark, Comparison, Route, Row
+from colonformer_trt.bench.results import Benchmark, Comparison, Machine, Route, Row
 from colonformer_trt.core.frames import Size
+from colonformer_trt.core.options import Record
 from colonformer_trt.core.variants import DEFAULT_SIZE
 from colonformer_trt.report.table import MISSING, TextTable
 
 NOT_MEASURED = "not measured"
 FULL_HD = Size(1920, 1080)
 STOCK_NODES = 1650  # the count on which the target was set
+
+
+class CommandCosts(Record, frozen=True):
+    machine: Machine
+    frames: str
+    help_seconds: float | None = None  # of the slowest command
+    first_mask_seconds: float | None = None  # from starting Python, with an XXS bundle
+    predict_ms: float | None = None  # an image of a folder, with S, all files written
+    network_ms: float | None = None  # S alone, just before and after
+    export_bytes: int | None = None  # the peak for L in FP32
+    int8_bytes: int | None = None  # the peak for L in INT8
+
+
+class TestCounts(Record, frozen=True):
+    passed: int
+    skipped: dict[str, str]  # each test's reason
+    failed: dict[str, str]  # the end of each test's trace
+
+
+class TrainingTimes(Record, frozen=True):
+    """A step of the paper's recipe: the mean over its three sizes."""
+
+    ms: float
+    plain_ms: float
+
+
+class StepResult(Record, frozen=True):
+    passed: bool
+    seconds: float
+    error: str = ""
+    trace: str = ""
+
+
+class GpuCheck(Record, frozen=True):
+    command: str
+    machine: Machine
+    steps: dict[str, StepResult] = {}  # noqa: RUF012 (msgspec copies it)
+    tests: TestCounts | None = None
+    suite: Benchmark | None = None
+    training: TrainingTimes | None = None
 
 
 class Reading(NamedTuple):
@@ -39,11 +78,11 @@ def _cpu(results: Benchmark | None) -> Iterator[_Target]:
         found = (row for row in _models(results, variant, gpu=False) if row.route == "bundle")
         return next(found, None)
 
-    rivals: list[tuple[Route, str, dict[str, float]]] = [
+    goals_by_baseline: list[tuple[Route, str, dict[str, float]]] = [
         ("stock", "the stock export", {"XS": 1.65, "S": 1.45, "L": 1.3}),
         ("eager", "eager PyTorch", {"XS": 2.6, "L": 1.9}),
     ]
-    for route, title, goals in rivals:
+    for route, title, goals in goals_by_baseline:
         for variant, goal in goals.items():
             gains = [each.network_speedup for each, _ in _against(results, bundle(variant), route)]
             reading = Reading(f"{min(gains):.2f}×", min(gains) >= goal) if gains else None
@@ -79,12 +118,12 @@ def _commands(costs: CommandCosts | None) -> Iterator[_Target]:
 
 def _gpu(check: GpuCheck | None) -> Iterator[_Target]:
     results = check.suite if check else None
-    models = _models(results, "L", gpu=True)  # an engine, if there is one, speaks for the product
+    models = _models(results, "L", gpu=True)  # an engine first, if there is one
 
     reading = None
     for model in models:
         if reading is None and (pairs := _against(results, model, "eager")):
-            gains = {rival.precision: each.network_speedup for each, rival in pairs}
+            gains = {baseline.precision: each.network_speedup for each, baseline in pairs}
             text = ", ".join(f"{gain:.2f}× over {name.upper()}" for name, gain in gains.items())
             reading = Reading(f"{text} ({_runtime(model)})", min(gains.values()) >= 8)
     yield "GPU", "L in FP16, batch 1, network, against eager PyTorch at its best", "8×", reading
@@ -113,7 +152,9 @@ def _gpu(check: GpuCheck | None) -> Iterator[_Target]:
 
 
 def _models(results: Benchmark | None, variant: str, *, gpu: bool) -> list[Row]:
-    """Bundles first. The targets are for batch 1 at 352×352: FP16 on a GPU, and otherwise FP32."""
+    """Bundles first, then compiled checkpoints.
+
+    The targets are for batch 1 at 352×352: FP16 on a GPU, and otherwise FP32."""
     wanted = variant, gpu, "fp16" if gpu else "fp32", 1, DEFAULT_SIZE
     rows = [
         row
@@ -121,7 +162,7 @@ def _models(results: Benchmark | None, variant: str, *, gpu: bool) -> list[Row]:
         if (row.architecture, row.on_gpu, row.precision, row.batch, row.network_size) == wanted
         and not row.is_baseline
     ]
-    return sorted(rows, key=lambda row: row.route != "bundle")
+    return sorted(rows, key=lambda row: (row.route != "bundle", "compiled" not in row.description))
 
 
 def _against(
@@ -131,7 +172,9 @@ def _against(
     if not results or not model:
         return []
     own = (each for each in results.comparisons if each.model == model.name)
-    pairs = [(each, rival) for each in own if (rival := results.row(each.baseline)).route == route]
+    pairs = [
+        (each, baseline) for each in own if (baseline := results.row(each.baseline)).route == route
+    ]
     return pairs if all(each.same_masks for each, _ in pairs) else []
 
 
@@ -144,7 +187,11 @@ def _takes_video(row: Row) -> bool:
 
 
 def _runtime(row: Row) -> str:
-    return "a TensorRT engine" if row.route == "bundle" else "a checkpoint in a CUDA graph"
+    if row.route == "bundle":
+        return "a TensorRT engine"
+    return (
+        "the backend `compile`" if "compiled" in row.description else "a checkpoint in a CUDA graph"
+    )
 
 
 def _speedup(gain: float | None, goal: float, model: Row) -> Reading | None:

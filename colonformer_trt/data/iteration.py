@@ -1,9 +1,10 @@
-"""Reading files on other threads, a bounded distance ahead of their use."""
+"""Going through many frames: in batches, read ahead on other threads, or as an even sample."""
 
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -23,3 +24,15 @@ def read_ahead(read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def evenly(most: int, total: int) -> list[int]:
+    """The middle positions of `most` equal stretches, or every position if there are fewer."""
+    count = min(most, total)
+    return [(2 * index + 1) * total // (2 * count) for index in range(count)]
+
+
+def batched(items: Iterable[T], count: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while batch := list(islice(remaining, count)):
+        yield batch

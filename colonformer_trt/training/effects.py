@@ -1,4 +1,4 @@
-"""What video has and stills lack. Like all augmentation, it never leaves the device.
+"""Augmentation that moves no pixel: colour, blur and noise, then what video has and stills lack.
 
 Frames with and without a polyp get the same effects, so that none becomes a sign of either.
 """
@@ -9,12 +9,54 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from colonformer_trt.training.draws import between, chance, uniform
+from colonformer_trt.model.decoder import resize
 from colonformer_trt.training.recipe import Augmentation
 
 LONGEST_STREAK = 0.05  # of the side
 STREAK_SAMPLES = 7
 BLOCK = 8  # pixels, as in JPEG and MPEG
+
+
+def between(like: Tensor, low: float, high: float, *shape: int) -> Tensor:
+    """One draw for each image of `like`, on its device."""
+    return like.new_empty(len(like), *(shape or (1, 1, 1))).uniform_(low, high)
+
+
+def uniform(like: Tensor, limit: float, *shape: int) -> Tensor:
+    return between(like, -limit, limit, *shape)
+
+
+def factor(like: Tensor, limit: float, *shape: int) -> Tensor:
+    return uniform(like, math.log(limit), *shape).exp()
+
+
+def chance(like: Tensor, share: float) -> Tensor:
+    return torch.rand(len(like), 1, 1, 1, device=like.device) < share
+
+
+def recolour(images: Tensor, settings: Augmentation) -> Tensor:
+    grey = images.mean(1, keepdim=True)
+    # Hue turns each colour about the grey axis; saturation scales its distance from it.
+    angle = uniform(images, math.radians(settings.hue))
+    saturation = factor(images, settings.saturation)
+    along, across = saturation * angle.cos(), saturation * angle.sin() / math.sqrt(3)
+    images = grey + along * (images - grey) + across * (images.roll(1, 1) - images.roll(-1, 1))
+    images = images.clamp(0, 1) ** factor(images, settings.gamma)
+    gain = factor(images, settings.brightness) * factor(images, settings.tint, 3, 1, 1)
+    images = images * resize(gain * factor(images, settings.shading, 1, 3, 3), images.shape[2:])
+    return torch.lerp(images.mean((1, 2, 3), True), images, factor(images, settings.contrast))
+
+
+def degrade(images: Tensor, settings: Augmentation) -> Tensor:
+    if settings.blur:
+        soft = images
+        for _ in range(2):
+            soft = F.avg_pool2d(soft, 3, 1, 1, count_include_pad=False)
+        images = torch.lerp(images, soft, uniform(images, 1) * chance(images, settings.blur))
+    if settings.noise:
+        deviation = uniform(images, settings.noise).clamp(min=0)  # half the images get none
+        images = images + deviation * torch.randn_like(images)
+    return images.clamp(0, 1)
 
 
 def as_video(images: Tensor, masks: Tensor, settings: Augmentation) -> tuple[Tensor, Tensor]:

@@ -44,6 +44,8 @@ class Diagnosis(NamedTuple):
 
 @dataclass(frozen=True)
 class Verification:
+    """What `verify` returns."""
+
     bundle: Bundle
     check: Check  # as the manifest stores it
     ran: str  # what ran the bundle
@@ -68,7 +70,15 @@ class Verification:
     @property
     def verdict(self) -> str:
         """One of "passed", "failed" and "inconclusive"."""
-        return verdict_of(self.check)
+        if self.passed:
+            return "passed"
+        return "failed" if is_disagreement(self.breaches) else "inconclusive"
+
+    def write_report(self, path: Path | str) -> None:
+        """Write one HTML file: the verdict, the worst frames, and the hashes."""
+        from colonformer_trt.evaluation.gate.report import write_report
+
+        write_report(self, path)
 
     def write_json(self, path: Path | str) -> None:
         manifest, diagnosis = self.bundle.manifest, self.diagnosis
@@ -90,9 +100,3 @@ class Verification:
             and diagnosis._asdict() | {"layers": [one._asdict() for one in diagnosis.layers]},
         }
         write_json(Path(path), results)
-
-
-def verdict_of(check: Check) -> str:
-    if check.passed:
-        return "passed"
-    return "failed" if is_disagreement(breaches(check.measured, check.limits)) else "inconclusive"

@@ -17,40 +17,44 @@ DeviceKind = Literal["auto", "cuda", "cpu"]
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     device: torch.device
     rank: int = 0
-    size: int = 1
+    world_size: int = 1
 
     @property
-    def leads(self) -> bool:
-        """Only the leader touches the run's folder, so machines need not share a disk."""
+    def is_rank_zero(self) -> bool:
+        """Only rank zero touches the run's folder, so machines need not share a disk."""
         return self.rank == 0
 
-    def gather(self, value: T) -> list[T]:
-        """Every process's `value`, the leader's first."""
-        values = [value] * self.size
-        if self.size > 1:
+    def all_gather(self, value: T) -> list[T]:
+        """Every process's `value`, in order of rank."""
+        values = [value] * self.world_size
+        if self.world_size > 1:
             dist.all_gather_object(values, value)
         return values
 
-    def share(self, value: T) -> T:
-        """The leader's `value`."""
+    def broadcast(self, value: T) -> T:
+        """Rank zero's `value`."""
         values = [value]
-        if self.size > 1:
+        if self.world_size > 1:
             dist.broadcast_object_list(values)
         return values[0]
 
 
 @contextmanager
-def join_team(device: str = "auto") -> Iterator[Team]:
+def process_group(device: str = "auto") -> Iterator[ProcessGroup]:
     chosen = choose_device(device)
     starts_group = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized()
     if starts_group:
         dist.init_process_group("nccl" if chosen.type == "cuda" else "gloo")
     try:
         joined = dist.is_available() and dist.is_initialized()
-        yield Team(chosen, dist.get_rank(), dist.get_world_size()) if joined else Team(chosen)
+        yield (
+            ProcessGroup(chosen, dist.get_rank(), dist.get_world_size())
+            if joined
+            else ProcessGroup(chosen)
+        )
     finally:
         if starts_group:
             dist.destroy_process_group()

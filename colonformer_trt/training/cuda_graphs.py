@@ -60,7 +60,7 @@ class GraphedStep:
             group["capturable"] = value
 
 
-def fastest(step: TrainingStep) -> Callable[[Tensor, Size], None]:
+def graphed_on_one_gpu(step: TrainingStep) -> Callable[[Tensor, Size], None]:
     """`step` in graphs on a single GPU; otherwise as it is."""
     alone = step.forward is step.network
     return GraphedStep(step) if alone and step.device.type == "cuda" else step

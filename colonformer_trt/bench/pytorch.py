@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from colonformer_trt.bench.entries import Entry
-from colonformer_trt.bench.stock import stock_tensors
+from colonformer_trt.bench.baselines import stock_tensors
+from colonformer_trt.bench.cases import Case
 from colonformer_trt.core.manifest import Contract, Precision
 from colonformer_trt.export.trace import OPSET, quiet_exporter
 from colonformer_trt.model.refinement import AxialPass
@@ -64,25 +64,27 @@ def export_stock(network: nn.Module, contract: Contract, precision: Precision, p
 
 
 class TorchNetwork:
-    """Channels-last, but for FP32 on a GPU: that one is PyTorch as it comes."""
+    """Channels-last, except for FP32 on a GPU, which keeps PyTorch's defaults."""
 
-    def __init__(self, entry: Entry) -> None:
-        compiled, device = entry.route == "compile", "cuda" if entry.on_gpu else "cpu"
-        as_it_comes = entry.on_gpu and entry.precision == "fp32"
+    def __init__(self, case: Case) -> None:
+        compiled, device = case.route == "compile", "cuda" if case.on_gpu else "cpu"
+        untuned = case.on_gpu and case.precision == "fp32"
         torch.backends.cudnn.benchmark = True
-        layout = torch.contiguous_format if as_it_comes else torch.channels_last
-        model = _Prediction(entry.weights.load().network, entry.precision, layout).to(device)
-        settings = [entry.precision.upper(), *["channels-last"] * (not as_it_comes)]
+        layout = torch.contiguous_format if untuned else torch.channels_last
+        model = _Prediction(case.load_checkpoint().network, case.precision, layout).to(device)
+        settings = (
+            [case.precision.upper()] if untuned else [case.precision.upper(), "channels-last"]
+        )
         self._model = model.forward
         self._no_gradients = torch.no_grad if compiled else torch.inference_mode
         if compiled:
             from torch._inductor import config
 
             config.freezing = True  # folds BatchNorm and packs the weights
-            mode = "reduce-overhead" if entry.on_gpu else "default"
+            mode = "reduce-overhead" if case.on_gpu else "default"
             self._model = torch.compile(model, mode=mode, dynamic=False)
             settings += ["frozen", f"{mode} mode"]
-        self._host = torch.zeros(stock_tensors(entry.contract)[0].shape, pin_memory=entry.on_gpu)
+        self._host = torch.zeros(stock_tensors(case.contract)[0].shape, pin_memory=case.on_gpu)
         self._image = self._host.to(device)  # on the CPU, the same tensor
         self.input = self._host.numpy()
         how = "torch.compile in PyTorch" if compiled else "eager PyTorch"

@@ -1,13 +1,11 @@
 """Where a network's time goes, from each runtime's own profiler."""
 
 import json
-import re
 import tempfile
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
-from colonformer_trt.bench.results import Layer
+from colonformer_trt.bench.results import Layer, total_by
 from colonformer_trt.bench.runners import Frame, OwnRunner
 from colonformer_trt.core.bundle import GRAPH
 from colonformer_trt.data.pixels import fill_batch
@@ -15,11 +13,6 @@ from colonformer_trt.runtime.gpu_backend import GpuBackend
 from colonformer_trt.runtime.tensorrt_backend import TensorRTBackend
 
 RUNS = 5
-
-_PART = re.compile(
-    r"preprocess|postprocess|decoder|refiners\.\d(\.(pyramid|axial|correct))?"
-    r"|encoder(\.stages\.\d)?(\.blocks\.\d+\.(attention|feed_forward))?"
-)
 
 
 def profile_layers(runner: OwnRunner, graph_inputs: list[Frame]) -> tuple[Layer, ...]:
@@ -35,24 +28,6 @@ def profile_layers(runner: OwnRunner, graph_inputs: list[Frame]) -> tuple[Layer,
     else:
         readings = _torch(lambda: backend.submit(graph_inputs)(), isinstance(backend, GpuBackend))
     return total_by(readings, lambda layer: (layer.name, layer.operator))
-
-
-def total_by(layers: Iterable[Layer], key: Callable[[Layer], tuple[str, str]]) -> tuple[Layer, ...]:
-    """Add up the layers to which `key` gives the same name and operator. Slowest first."""
-    groups = defaultdict(list)
-    for layer in layers:
-        groups[key(layer)].append(layer)
-    totals = (
-        Layer(*names, sum(x.ms for x in group), round(sum(x.calls for x in group), 3))
-        for names, group in groups.items()
-    )
-    return tuple(sorted(totals, key=lambda layer: -layer.ms))
-
-
-def part_of(layer: Layer) -> str:
-    """Such as `encoder.stages.2.attention`. A runtime's own layers may name no part."""
-    found = _PART.search(layer.name)
-    return re.sub(r"\.blocks\.\d+", "", found[0]) if found else "other"
 
 
 def _onnxruntime(graph: Path, feed: dict[str, Frame]) -> list[Layer]:
