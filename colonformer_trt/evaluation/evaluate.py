@@ -22,7 +22,7 @@ from colonformer_trt.evaluation.cases import Cases
 from colonformer_trt.evaluation.maps import MapFolder, MapSaver
 from colonformer_trt.evaluation.protocols import Prediction, Protocol, score, to_colonformer_size
 from colonformer_trt.evaluation.scores import Evaluation, ModelScores, SetScores
-from colonformer_trt.runtime.loader import Model, bundle_folder, model_name
+from colonformer_trt.runtime.loader import Model, model_name
 from colonformer_trt.runtime.result import sigmoid
 from colonformer_trt.runtime.segmenter import Segmenter
 
@@ -124,8 +124,8 @@ def _predict(segment: Segmenter, dataset: DataSet, protocol: Protocol) -> Iterat
 
 
 def _open(model: Model, backend: str) -> Segmenter:
-    folder = bundle_folder(model)
-    if folder and not (folder / MANIFEST).exists() and find_layouts(folder):
+    folder = Path(model_name(model))
+    if folder.is_dir() and not (folder / MANIFEST).exists() and find_layouts(folder):
         raise InputError(f"{model} is no model. Put --data or --predictions before each folder.")
     return Segmenter(model, backend=backend)
 

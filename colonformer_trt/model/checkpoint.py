@@ -2,24 +2,22 @@
 
 import hashlib
 import pickle
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import safetensors.torch
 import torch
 from msgspec.structs import replace
 from torch import Tensor
-from torch.serialization import safe_globals
 
 from colonformer_trt.core.errors import InputError, is_out_of_memory, name_some
 from colonformer_trt.core.files import atomic_file, check_unicode, sha256
 from colonformer_trt.core.variants import Architecture, WeightsInfo
 from colonformer_trt.model import published
 from colonformer_trt.model.network import ColonFormer, untrained_network
+from colonformer_trt.model.pth import read_pth
 
 FORMAT_VERSION = 2
 PUBLISHED_LICENCE = "Non-commercial: the terms of the ColonFormer authors' release and of MiT"
@@ -104,25 +102,6 @@ def _filled(info: WeightsInfo, tensors: Mapping[str, Tensor]) -> ColonFormer:
     return network.eval()
 
 
-class _Placeholder:
-    """Replaces what training scripts save beside the weights, such as a best score."""
-
-    def __init__(self, *_: object) -> None: ...
-
-    def __setstate__(self, _: object) -> None: ...
-
-
-_IGNORED_CLASSES: list[Any] = [
-    (_Placeholder, name)
-    for name in (
-        "numpy.dtype",
-        "numpy.core.multiarray.scalar",
-        "numpy._core.multiarray.scalar",
-        "argparse.Namespace",
-    )
-]
-
-
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     """Return the tensors and metadata of a safetensors or torch file. No code in it is run."""
     if not path.is_file():
@@ -136,9 +115,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
             with safetensors.safe_open(path, "pt") as stored:
                 names = stored.keys()
                 return {name: stored.get_tensor(name) for name in names}, stored.metadata() or {}
-        with path.open("rb") as file, warnings.catch_warnings(), safe_globals(_IGNORED_CLASSES):
-            warnings.simplefilter("ignore")
-            content = torch.load(file, map_location="cpu", weights_only=True)
+        content = read_pth(path)
     except Exception as error:  # the unpickler fails in many ways on a damaged file
         if is_out_of_memory(error):
             raise

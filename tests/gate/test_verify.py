@@ -224,7 +224,7 @@ def test_only_an_engine_that_ran_is_credited(lossy, reference, data, monkeypatch
 def test_a_bundle_that_changes_meanwhile_is_not_overwritten(good, reference, data, monkeypatch):
     def build_meanwhile(*arguments):
         (good / ENGINE).write_bytes(b"plan")
-        reseal(good)
+        reseal(good, engine=EngineInfo("tensorrt", "10.3.0", (87,), None))
         return run_known_answer(*arguments)
 
     monkeypatch.setattr(compare, "run_known_answer", build_meanwhile)

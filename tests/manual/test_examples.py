@@ -29,12 +29,11 @@ STAND_INS = {
     r"--nproc-per-node 4": "--standalone --local-addr 127.0.0.1 --nproc-per-node 2",
     r"/dev/video0 (.*) --show": r"case.mp4 --live \1",
     r"Recipe\(\)\.changed\(epochs=40": "Recipe(start='scratch', size=32).changed(epochs=1",
-    r"(seconds_per_step\()": r"\1Recipe(size=32), rounds=1, ",
 }
 # What the Python takes from the reader's own program.
 GIVEN = {
     "deployment.md": "import numpy; frame = numpy.full((1080, 1920, 2), 128, numpy.uint8)",
-    "training.md": "from colonformer_trt.training.recipe import Recipe",
+    "python.md": "import torch\nloader = [(torch.rand(2, 3, 64, 64), torch.rand(2, 1, 64, 64) > 0.5)]",
     "video.md": "import cv2; from colonformer_trt import Segmenter; segment = Segmenter()\n"
     "capture = [(0, cv2.imread('photo.jpg'))]",
 }

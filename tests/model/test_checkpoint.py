@@ -55,7 +55,22 @@ def test_a_file_from_a_real_training_loop_loads(published, tmp_path):
         "scheduler": scheduler.state_dict(),
     }
     path = saved(tmp_path, content, _use_new_zipfile_serialization=False)
-    assert load_checkpoint(path).info.architecture.variant == "XS"
+    old = load_checkpoint(path).network.state_dict()
+    new = load_checkpoint(saved(tmp_path, content, "new.pth")).network.state_dict()
+    assert old.keys() == new.keys() and all(torch.equal(old[name], new[name]) for name in new)
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(InputError, match="cut short"):
+        load_checkpoint(path)
+
+
+def test_no_code_runs_from_a_file_in_the_old_format(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    with pytest.raises(InputError, match="pickled code"):
+        load_checkpoint(saved(tmp_path, {"x": Payload()}, _use_new_zipfile_serialization=False))
+    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.parametrize(

@@ -219,9 +219,9 @@ def test_an_unreadable_image_does_not_stop_the_search_for_the_crop(predict):
     assert Box(*regions("a")["view"]) == VIEW
 
 
-def test_the_demonstration_model_is_announced_when_it_is_the_default(predict):
-    assert "demonstration model" in predict(save("a.png")).err
-    assert "demonstration model" not in predict("a.png", "--model", "mine").err
+def test_the_packaged_model_is_announced_when_it_is_the_default(predict):
+    assert "packaged model" in predict(save("a.png")).err
+    assert "packaged model" not in predict("a.png", "--model", "mine").err
 
 
 def test_a_folder_of_data_sets_is_predicted_and_scored(predict, ctrt):

@@ -47,7 +47,7 @@ def test_a_name_finds_an_installed_recipe_unless_it_is_a_file(tmp_path, monkeypa
     assert Recipe.load("Finetune").start == "checkpoint"
     (tmp_path / "paper").write_text("epochs = 3")
     assert Recipe.load("paper").epochs == 3
-    with pytest.raises(InputError, match=r"no recipe papers.*finetune, modern, paper"):
+    with pytest.raises(InputError, match=r"no recipe papers.*finetune, modern, .*paper"):
         Recipe.load("papers")
     with pytest.raises(InputError, match=r"Cannot read modern\.toml"):
         Recipe.load("modern.toml")
