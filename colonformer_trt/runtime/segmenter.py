@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, Literal, TypeVar
 
@@ -155,7 +155,7 @@ class Segmenter:
 
     def _results(self, frames: Iterable[Fitted]) -> Iterator[Result]:
         # While a batch is gathered, the source may write its next frame over the last.
-        keep: Callable[[Any], Any] = np.copy if self.contract.batch > 1 else np.asarray
+        keep: Any = np.copy if self.contract.batch > 1 else np.asarray
         kept = ((None, each._replace(graph_input=keep(each.graph_input))) for each in frames)
         for _, outcome in self.run_fitted(kept):
             if isinstance(outcome, CheckFailed):

@@ -33,7 +33,8 @@ STAND_INS = {
 # What the Python takes from the reader's own program.
 GIVEN = {
     "deployment.md": "import numpy; frame = numpy.full((1080, 1920, 2), 128, numpy.uint8)",
-    "python.md": "import torch\nloader = [(torch.rand(2, 3, 64, 64), torch.rand(2, 1, 64, 64) > 0.5)]",
+    "python.md": "import torch\n"
+    "loader = [(torch.rand(2, 3, 64, 64), torch.rand(2, 1, 64, 64) > 0.5)]",
     "video.md": "import cv2; from colonformer_trt import Segmenter; segment = Segmenter()\n"
     "capture = [(0, cv2.imread('photo.jpg'))]",
 }
