@@ -34,7 +34,7 @@ __all__ = [
     "train", "verify", "video_loss",
 ]  # fmt: skip
 
-_HOMES = {
+_LAZY_IMPORTS = {
     "Alarm": "runtime.video.alarm.Alarm",
     "AlarmSettings": "runtime.video.alarm.AlarmSettings",
     "ColonFormer": "model.network.ColonFormer",
@@ -60,9 +60,9 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _LAZY_IMPORTS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module, _, member = _HOMES[name].rpartition(".")
+    module, _, member = _LAZY_IMPORTS[name].rpartition(".")
     return getattr(importlib.import_module(f"{__name__}.{module}"), member)
 
 

@@ -119,6 +119,32 @@ def test_a_state_dict_carries_the_input_scaling(network, tmp_path):
     assert torch.equal(fresh.probability(PLANES), network.probability(PLANES))
 
 
+def test_bare_tensors_give_a_warning_and_a_given_size_is_kept(network):
+    with pytest.warns(api.CtrtWarning, match="how their input is scaled"):
+        ColonFormer("XXS").load_state_dict(dict(network.state_dict()))
+    larger = ColonFormer("XXS", size=128)
+    larger.load_state_dict(network.state_dict())
+    assert (larger.info.size, larger.info.mean) == (Size(128, 128), network.info.mean)
+
+
+def test_what_a_copy_of_the_weights_would_lose_is_refused(network, tmp_path):
+    class Flipped(ColonFormer):
+        def forward(self, image):
+            return super().forward(image.flip(1))
+
+    hooked = ColonFormer("XXS")
+    hooked.decoder.register_forward_hook(lambda _, __, output: -output)
+    for model, cause in (
+        (Flipped("XXS"), "forward"),
+        (hooked, "hooks"),
+        (torch.compile(network), "wrapped"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            Segmenter(model)
+    with pytest.raises(InputError, match="hooks"):
+        hooked.save(tmp_path / "model.safetensors")
+
+
 def test_a_network_has_its_files_hash_until_it_changes(network, scaled_file, tmp_path):
     assert Segmenter(network).sha256 == sha256(scaled_file)
     with torch.no_grad():
@@ -158,7 +184,7 @@ def test_a_loop_of_ones_own_learns(loss):
         losses[-1].backward()
         optimizer.step()
     assert losses[-1] < 0.9 * losses[0]
-    for wrong in (masks, masks[:, None].byte() * 255):
+    for wrong in (masks, masks[:, None].byte() * 255, masks[:, None] * 255.0):
         with pytest.raises(InputError):
             loss(maps, wrong)
 

@@ -110,8 +110,17 @@ class Case:
         return untrained_checkpoint(self.info.architecture)
 
 
+def checkpoint_file(model: Model, scratch: Path) -> tuple[str, Path]:
+    """Its hash, and a file for workers to read. A live network is saved as `scratch`."""
+    found = locate_model(model)
+    if isinstance(found, Path):
+        return (sha256(found) if found.is_file() else ""), found
+    checkpoint = open_checkpoint(found)
+    checkpoint.network.save(scratch)
+    return str(checkpoint.sha256), scratch
+
+
 def model_cases(model: Model, batches: Sequence[int], gpu: bool, scratch: Path) -> list[Case]:
-    """A live network is saved as the file `scratch`, for its worker to read."""
     name = model_name(model)
     if folder := bundle_folder(model):
         bundle = Bundle.open(folder)
@@ -119,9 +128,7 @@ def model_cases(model: Model, batches: Sequence[int], gpu: bool, scratch: Path) 
         facts = manifest.weights, manifest.checkpoint_sha256, manifest.contract, manifest.cost
         case = Case(name, "bundle", *facts, on_gpu, manifest.precision, folder=folder)
         return [replace(case, library=manifest.engine.library) if manifest.engine else case]
-    checkpoint, file = open_checkpoint(model), locate_model(model)
-    if not isinstance(file, Path):
-        checkpoint.network.save(file := scratch)
+    checkpoint, file = open_checkpoint(model), checkpoint_file(model, scratch)[1]
     return [
         replace(
             _checkpoint_case(checkpoint, file, make_contract(checkpoint.info, batch=batch), gpu),
@@ -171,9 +178,9 @@ def timing_threshold(checkpoint: "Checkpoint", settings: Profile) -> float:
     return float(logits.median().sigmoid().clamp(1e-4, 1 - 1e-4))
 
 
-def with_baselines(models: Sequence[Case], checkpoints: Sequence[Path]) -> list[Case]:
+def with_baselines(models: Sequence[Case], checkpoints: Mapping[str, Path]) -> list[Case]:
     """The models, then each baseline once, all with unique names."""
-    files = {sha256(file): file for file in checkpoints if file.is_file()}
+    files = dict(checkpoints)
     files |= {case.sha256: case.checkpoint for case in models if case.sha256 and case.checkpoint}
     baselines: dict[object, Case] = {}
     for model in models:

@@ -16,8 +16,8 @@ from colonformer_trt.bench.runners import Frame, OwnRunner, open_runner
 from colonformer_trt.bench.worker import peak_memory
 from colonformer_trt.core.bundle import ENGINE, GRAPH, read_manifest
 from colonformer_trt.core.frames import FrameFormat, Size
-from colonformer_trt.data.datasets import DataSet
 from colonformer_trt.data.pixels import encode_frame, without_border
+from colonformer_trt.data.samples import DataSet
 from colonformer_trt.engine.cuda import callers_context, checked, driver
 from colonformer_trt.evaluation.evaluate import native_dice
 

@@ -15,11 +15,13 @@ from colonformer_trt.bench.cases import Case
 from colonformer_trt.bench.measure import Answers, load
 from colonformer_trt.bench.worker import Worker
 from colonformer_trt.core.bundle import ENGINE, GRAPH, Bundle
+from colonformer_trt.core.errors import CtrtError
 from colonformer_trt.core.frames import Size
 from colonformer_trt.core.manifest import EngineLibrary
-from colonformer_trt.data.datasets import DataSet, find_datasets, find_images, has_masks
+from colonformer_trt.data.datasets import find_datasets, find_images, has_masks
 from colonformer_trt.data.images import read_image, write_image
 from colonformer_trt.data.iteration import evenly
+from colonformer_trt.data.samples import DataSet
 from colonformer_trt.data.synthetic import synthetic_scene
 from colonformer_trt.engine.builder import build_engine
 from colonformer_trt.engine.library import load_library
@@ -79,7 +81,19 @@ class Preparer:
     deadline: float | None
 
     def __post_init__(self) -> None:
-        self._building = threading.Lock()
+        self._building, self._starting = threading.Lock(), threading.Lock()
+        self._stopped = False
+
+    def stop(self) -> None:
+        with self._starting:
+            self._stopped = True
+            self.workers.close()
+
+    def _start(self, case: Case, threads: int | None = None) -> Worker:
+        with self._starting:
+            if self._stopped:
+                raise CtrtError("Stopped.")
+            return self.workers.enter_context(Worker(gpu=case.on_gpu, threads=threads))
 
     def prepare(self, case: Case, folder: Path) -> Ready:
         if case.route in ("bundle", "stock") and not case.folder:
@@ -91,13 +105,13 @@ class Preparer:
                 # Standard TensorRT times kernels as it builds, which another build would upset.
                 with self._building if case.library == "tensorrt" else nullcontext():
                     self._run(case, _build_case, case)
-        worker = self.workers.enter_context(Worker(gpu=case.on_gpu))
+        worker = self._start(case)
         answers = worker.call(load, case, self.size, self.inputs.pictures, deadline=self.deadline)
         return Ready(case, worker, answers)
 
     def _run(self, case: Case, function: Callable[..., T], *arguments: Any) -> T:
         threads = max(1, (os.cpu_count() or 1) // self.jobs)
-        with self.workers.enter_context(Worker(gpu=case.on_gpu, threads=threads)) as worker:
+        with self._start(case, threads) as worker:
             return worker.call(function, *arguments, deadline=self.deadline)
 
 

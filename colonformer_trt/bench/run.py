@@ -3,7 +3,7 @@
 import dataclasses
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,7 +12,14 @@ from typing import Any, get_args
 import numpy as np
 from msgspec.structs import replace
 
-from colonformer_trt.bench.cases import Case, Suite, model_cases, suite_cases, with_baselines
+from colonformer_trt.bench.cases import (
+    Case,
+    Suite,
+    checkpoint_file,
+    model_cases,
+    suite_cases,
+    with_baselines,
+)
 from colonformer_trt.bench.measure import Answers, Session, in_session
 from colonformer_trt.bench.prepare import Preparer, Ready, find_inputs
 from colonformer_trt.bench.results import Baseline, Benchmark, Comparison, Failure, Machine, Row
@@ -22,7 +29,7 @@ from colonformer_trt.core.manifest import logit_tolerance
 from colonformer_trt.core.options import read_toml
 from colonformer_trt.core.progress import track
 from colonformer_trt.engine import cuda
-from colonformer_trt.runtime.loader import Model, locate_model
+from colonformer_trt.runtime.loader import Model, listed_models
 
 ROUNDS = 5
 DEFAULT_SECONDS = 3.0
@@ -37,7 +44,7 @@ def benchmark(
     data: Path | str | None = None,
     baselines: bool = False,
     compile: bool = True,
-    checkpoints: Sequence[Path | str] = (),
+    checkpoints: Model | Sequence[Model] = (),
     batches: Sequence[int] = (1,),
     frame: Size | str = "1920x1080",
     paced: float | None = None,
@@ -70,7 +77,7 @@ def benchmark(
         command: A command line to record in the results.
     """
     deadline = None if ready_within is None else time.monotonic() + ready_within
-    models = [models] if isinstance(models, str) or not isinstance(models, Iterable) else [*models]
+    models = listed_models(models)
     if not models and not suite:
         raise InputError("Give a model, such as XXS, or --suite FILE.")
     check_frame_size(size := Size.parse(str(frame)))
@@ -96,7 +103,11 @@ def benchmark(
         cases += suite_cases(planned, gpu) if planned else []
         if baselines:
             cases = [dataclasses.replace(case, baselines=get_args(Baseline)) for case in cases]
-        cases = with_baselines(cases, [Path(str(locate_model(each))) for each in checkpoints])
+        files = (
+            checkpoint_file(each, Path(scratch, f"checkpoint-{index}.safetensors"))
+            for index, each in enumerate(listed_models(checkpoints))
+        )
+        cases = with_baselines(cases, dict(files))
         cases = [case for case in cases if compile or case.route != "compile"]
 
         run = _Run(cases, Preparer(workers, inputs, size, jobs, deadline), Path(scratch))
@@ -149,7 +160,7 @@ class _Run:
                         self.failures.append(Failure.of(case.name, error))
             except BaseException:  # on Ctrl-C, the pool would wait for every case
                 pool.shutdown(wait=False, cancel_futures=True)
-                preparer.workers.close()
+                preparer.stop()
                 raise
 
     def sample(self, seconds: float) -> None:
@@ -163,7 +174,11 @@ class _Run:
             except CtrtError as error:
                 self.failures.append(Failure.of(name, error))
                 del self.ready[name]
-        self.rows = [each.worker.call(in_session, Session.row) for each in self.ready.values()]
+        for name, ready in self.ready.items():
+            try:
+                self.rows.append(ready.worker.call(in_session, Session.row))
+            except CtrtError as error:
+                self.failures.append(Failure.of(name, error))
 
     def add(self, field: str, *call: Any, where: Callable[[Row], bool]) -> None:
         """Fill one field of the rows. A failure costs only that figure."""

@@ -32,7 +32,7 @@ class Crashed(CtrtError):
 
 
 class Worker:
-    """With no `threads`, every library takes all cores: a user's limit would bind only some."""
+    """With no `threads`, OMP_NUM_THREADS is cleared: not every library obeys it."""
 
     def __init__(self, *, gpu: bool = True, threads: int | None = None) -> None:
         self._folder, self._stopping = tempfile.TemporaryDirectory(), threading.Lock()
@@ -44,10 +44,13 @@ class Worker:
             # Spawning would run the caller's script again, and count whatever that loads.
             script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
             others = set(multiprocessing.active_children())
+            # A pool's worker may have no children, lest it orphan them. Ours end with it.
+            parent = multiprocessing.current_process()
+            daemon, parent.daemon = parent.daemon, False
             try:
                 self._pool.submit(int)
             finally:
-                sys.modules["__main__"] = script
+                sys.modules["__main__"], parent.daemon = script, daemon
             (self._process,) = set(multiprocessing.active_children()) - others
 
     def call(self, function: Callable[..., T], *arguments: Any, deadline: float | None = None) -> T:

@@ -21,7 +21,7 @@ from colonformer_trt.core.progress import note
 if TYPE_CHECKING:
     from colonformer_trt.report.table import TextTable
 
-_INPUTS = "data", "calib", "labels", "model", "reference"
+_INPUTS = "data", "calib", "groups", "labels", "model", "reference"
 _INTERRUPTED = 130
 
 

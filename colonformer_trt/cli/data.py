@@ -14,6 +14,14 @@ if TYPE_CHECKING:
 
 MOST_LISTED = 10
 
+PolypFreeOption = Annotated[
+    list[Path] | None,
+    Option(metavar="DIR", help="Frames with no polyp and no masks. It may be repeated."),
+]
+GroupsOption = Annotated[
+    Path | None, Option(metavar="CSV", help="Each image's patient, in the columns image,patient.")
+]
+
 
 def command(
     folder: Annotated[
@@ -30,15 +38,28 @@ def command(
     json: Annotated[
         Path | None, Option(metavar="FILE", help="Write everything found as JSON.")
     ] = None,
+    polyp_free: PolypFreeOption = None,
+    groups: GroupsOption = None,
+    split: Annotated[
+        float | None,
+        Option(
+            metavar="SHARE",
+            help="Copy whole groups into --out: this share to test, the rest to train.",
+        ),
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="A new folder for --split.")] = None,
+    seed: Annotated[int, Option(min=0, help="Another seed gives another split.")] = 0,
     find_crop: Annotated[
         bool,
         Option("--find-crop", help="Only print the --frame and --crop to give ctrt-export."),
     ] = False,
 ) -> None:
-    """Check a data set: counts, sizes, polyp areas, faulty files and duplicates."""
+    """Check a data set: counts, sizes, polyp areas, faulty files, duplicates and groups."""
     if find_crop:
-        if sheet or json:
-            raise InputError("--find-crop only prints two options. Drop --sheet and --json.")
+        if sheet or json or polyp_free or groups or out or split is not None:
+            raise InputError(
+                "--find-crop only prints two options. Drop the others, such as --json."
+            )
         _print_crop(folder)
         return
     from colonformer_trt.core.files import check_output, write_json
@@ -50,7 +71,9 @@ def command(
     check_output(sheet, [".jpg", ".jpeg", ".png"])
     if sheet:
         check_sheet_path(sheet, folder)
-    survey = survey_data(folder)
+    if (split is None) != (out is None):
+        raise InputError("--split SHARE and --out DIR go together.")
+    survey = survey_data(folder, polyp_free or (), groups)
     _print_sets(survey)
     _print_findings(survey)
     if json:
@@ -62,7 +85,22 @@ def command(
     if survey.faults:
         kinds = Counter(fault.kind for fault in survey.faults)
         counts = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
-        raise CheckFailed(f"{folder} has faults ({counts}). Fix or remove those files.")
+        raise CheckFailed(f"{folder} has faults ({counts}). Each is listed above.")
+    if split is not None and out:
+        _split(survey, split, out, seed)
+
+
+def _split(survey: "Survey", share: float, out: Path, seed: int) -> None:
+    from colonformer_trt.data.samples import DataSet
+    from colonformer_trt.evaluation.split import write_split
+
+    sides = write_split(
+        [DataSet(each.name, each.samples) for each in survey.sets], share, out, seed
+    )
+    rows = [
+        (out / side, len(own), len({s.group for s in own} - {None})) for side, own in sides.items()
+    ]
+    print_table(("Folder", "Images", "Groups"), rows, "\nThe split")
 
 
 def _print_crop(source: Path) -> None:
@@ -79,10 +117,18 @@ def _print_sets(survey: "Survey") -> None:
     from colonformer_trt.data.areas import SIZE_BANDS
 
     rows = [
-        (found.name, len(found.samples), found.polyp_free, len(found.faults), _sizes(found))
+        (
+            found.name,
+            len(found.samples),
+            found.polyp_free,
+            found.groups or "",
+            len(found.faults),
+            _sizes(found),
+            found.meaning,
+        )
         for found in survey.sets
     ]
-    print_table(("Set", "Pairs", "Polyp-free", "Faults", "Sizes"), rows)
+    print_table(("Set", "Pairs", "Polyp-free", "Groups", "Faults", "Sizes", "Polyp is"), rows)
     areas = [
         (found.name, *(f"{area:.1%}" for area in shares.values()), *found.polyps_by_size.values())
         for found in survey.sets
@@ -104,6 +150,9 @@ def _print_findings(survey: "Survey") -> None:
     for title, across in (("Duplicates within a set", False), ("Duplicates across sets", True)):
         groups = [group for group in survey.duplicates if (len(group.sets) > 1) == across]
         _print_list(title, [name_some(group.files) for group in groups])
+    if any(found.groups for found in survey.sets):
+        shared = [f"{group}: {', '.join(sides)}" for group, sides in survey.shared_groups.items()]
+        _print_list("Groups on both sides of a split", shared)
     _print_list("Faults", [fault.message for fault in survey.faults])
 
 

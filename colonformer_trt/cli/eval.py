@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from colonformer_trt.cli.app import print_facts, print_tables, run
+from colonformer_trt.cli.data import GroupsOption, PolypFreeOption
 from colonformer_trt.cli.predict import AlarmOption
 from colonformer_trt.core.errors import InputError
 
@@ -26,10 +27,8 @@ def command(
         list[str] | None,
         Argument(metavar="[MODEL]...", help="Bundles, checkpoints, D or XXS.", show_default=False),
     ] = None,
-    polyp_free: Annotated[
-        list[Path] | None,
-        Option(metavar="DIR", help="Frames with no polyp and no masks. It may be repeated."),
-    ] = None,
+    polyp_free: PolypFreeOption = None,
+    groups: GroupsOption = None,
     predictions: Annotated[
         list[Path] | None,
         Option(
@@ -76,9 +75,9 @@ def command(
         check_output(path, [suffix])
     scores: Evaluation | EventScores
     if labels:
-        if report or save_maps or polyp_free or protocol != "native":
+        if report or save_maps or polyp_free or groups or protocol != "native":
             raise InputError(
-                "--polyp-free, --report, --save-maps and --protocol are for images, not videos."
+                "--polyp-free, --groups, --report, --save-maps and --protocol are for images."
             )
         if csv and labels.resolve() in (csv.resolve(), csv.resolve().parent):
             raise InputError(f"{csv} would land on or among the labels. Choose another --csv.")
@@ -91,6 +90,7 @@ def command(
             models or (),
             data or (),
             polyp_free=polyp_free or (),
+            groups=groups,
             predictions=predictions or (),
             protocol=protocol,
             backend=backend,

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from colonformer_trt.cli.app import print_facts, print_tables, run
+from colonformer_trt.cli.data import GroupsOption, PolypFreeOption
 from colonformer_trt.core.errors import InputError
 
 
@@ -15,10 +16,8 @@ def command(
         list[Path],
         Option(metavar="DIR", help="A data set, or a folder of them. It may be repeated."),
     ],
-    polyp_free: Annotated[
-        list[Path] | None,
-        Option(metavar="DIR", help="Frames with no polyp and no masks. It may be repeated."),
-    ] = None,
+    polyp_free: PolypFreeOption = None,
+    groups: GroupsOption = None,
     variant: Annotated[
         str | None, Option(help="D, XXS, XS, S, L (the default), XL or XXL.")
     ] = None,
@@ -110,7 +109,9 @@ def command(
             )
         file = settings_file("experiment", experiment)
         plan = read_toml(file, Experiment).changed(variant, encoder, runs, by_video)
-        results = run_experiment(plan, data[0], chosen, out, name=file.stem, device=device)
+        results = run_experiment(
+            plan, data[0], chosen, out, name=file.stem, groups=groups, device=device
+        )
         if results:
             print_tables(results.tables)
             print()
@@ -126,6 +127,7 @@ def command(
             out,
             polyp_free=polyp_free or (),
             unlabelled=unlabelled or (),
+            groups=groups,
             resume=resume,
             device=device,
         )

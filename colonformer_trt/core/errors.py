@@ -13,6 +13,8 @@ _NO_MEMORY = re.compile(
 
 
 class CtrtError(Exception):
+    """The base of every error that this package raises on purpose."""
+
     exit_code = 2
 
 

@@ -26,6 +26,19 @@ def sha256(path: Path) -> str:
     return digest.hexdigest()
 
 
+def read_text(path: Path) -> str:
+    """A text file of the user's."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:  # as UTF-16 with no mark has
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    return text
+
+
 def check_writable(path: Path) -> None:
     """Refuse a file or folder that could not be put at `path`."""
     folder = next((parent for parent in path.absolute().parents if parent.exists()), path)
@@ -99,7 +112,7 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     partial.mkdir()
     try:
         yield partial
-        for file in partial.iterdir():
+        for file in filter(Path.is_file, partial.iterdir()):
             _flush(file)
         if path.exists():
             path.rename(previous)

@@ -170,12 +170,12 @@ def barring_checks(checks: Sequence[Check]) -> list[Check]:
         if check.bars_use:
             failures.append(check)
         else:
-            failures = [failure for failure in failures if not _repeats(check, failure)]
+            failures = [failure for failure in failures if not _is_rerun_of(check, failure)]
     return failures
 
 
-def _repeats(check: Check, failure: Check) -> bool:
-    """Whether `check` is the same comparison, on any machine. An engine's needs an engine."""
+def _is_rerun_of(check: Check, failure: Check) -> bool:
+    """Whether `check` ran the failed comparison again, with an engine if the failure had one."""
     if failure.engine_sha256 and not check.engine_sha256:
         return False
     return (

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 import msgspec
 
 from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.files import read_text
 
 T = TypeVar("T")
 
@@ -59,13 +60,9 @@ def _check_names(value: Any, kind: Any, key: str) -> Any:
 
 
 def read_toml(path: Path | str, schema: type[T]) -> T:
+    text = read_text(Path(path))
     try:
-        text = Path(path).read_text(encoding="utf-8-sig")
         values = msgspec.toml.decode(text)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:
         raise InputError(f"{path} is not valid TOML: it is nested too deeply.") from None
     except msgspec.DecodeError as error:

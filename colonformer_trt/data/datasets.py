@@ -1,75 +1,58 @@
-"""Data sets: images paired with their masks, checked before any long work."""
+"""Data sets: images paired with their labels, checked before any long work."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from colonformer_trt.core.errors import InputError, name_some
-from colonformer_trt.data.headers import FORMATS, read_header
+from colonformer_trt.data.annotations import Outlines
+from colonformer_trt.data.declaration import how_to_declare
+from colonformer_trt.data.groups import with_declared_groups
+from colonformer_trt.data.headers import FORMATS, read_header, turned
+from colonformer_trt.data.labelling import Paired, label_samples, pair_layout
 from colonformer_trt.data.layouts import Layout, find_layouts
-from colonformer_trt.data.masks import read_mask_levels
-from colonformer_trt.data.pairing import Pairing, describe_rivals, pair_files
+from colonformer_trt.data.pairing import Pairing, describe_ambiguous
+from colonformer_trt.data.samples import DataSet, Sample
 
 
-@dataclass(frozen=True, slots=True)
-class Sample:
-    name: str  # the image's stem
-    image: Path
-    mask: Path | None  # None stands for an empty one
-
-    def read_truth(self) -> NDArray[np.uint8]:
-        """The mask's levels: see `read_mask_levels`."""
-        if self.mask:
-            return read_mask_levels(self.mask)
-        size = read_header(self.image).size
-        return np.zeros((size.height, size.width), np.uint8)
-
-
-@dataclass(frozen=True)
-class DataSet:
-    name: str
-    samples: Sequence[Sample]
-
-
-class PairedFolder(NamedTuple):
+class FoundSet(NamedTuple):
     """A set as it lies on disk, faults and all."""
 
-    name: str
+    dataset: DataSet
     folder: Path
     pairing: Pairing
-
-    @property
-    def samples(self) -> tuple[Sample, ...]:
-        return tuple(Sample(image.stem, image, mask) for image, mask in self.pairing.pairs)
+    meaning: str  # what counts as polyp
+    unclear: InputError | None = None  # why its samples cannot be used
 
 
 def find_datasets(folder: Path | str) -> list[DataSet]:
     """The set in `folder`, or one for each sub-folder.
 
-    Raises InputError, naming the files, unless every image has one mask of its own size.
+    Raises InputError, naming the files, unless every image has one truth of its own size.
     """
-    paired = pair_folders(folder)
-    for found in paired:
-        _check_pairing(found)
-    datasets = [DataSet(found.name, found.samples) for found in paired]
-    for dataset in datasets:
-        _check_sizes(dataset)
-    return datasets
+    found = find_sets(folder, strict=True)
+    for each in found:
+        if each.unclear:
+            raise each.unclear
+        _check_sizes(each.dataset)
+    return [each.dataset for each in found]
 
 
 def find_frames(folder: Path | str) -> list[DataSet]:
     """Pictures with no masks, as one set for each folder that holds some."""
     root = Path(folder)
-    if has_masks(root):
+    layouts = _layouts(root)
+    if any(each.masks for each in layouts):
         raise InputError(f"{root} holds masks. Give it as --data, or give only its images.")
     return [
-        DataSet(_name(each.folder, root), [Sample(file.stem, file, None) for file in each.images])
-        for each in _layouts(root)
+        with_declared_groups(
+            DataSet(
+                _name(each.folder, root),
+                [Sample(file.stem, file, None, group=each.group) for file in each.images],
+            ),
+            each.folder,
+        )
+        for each in layouts
     ]
 
 
@@ -82,21 +65,42 @@ def find_images(folder: Path | str) -> list[Path]:
 
 
 def has_masks(folder: Path | str) -> bool:
-    """Whether any picture in or under `folder` is a mask, paired or not."""
-    return any(layout.masks for layout in _layouts(Path(folder)))
+    """Whether anything in or under `folder` is labelled, paired or not."""
+    return any(layout.is_labelled for layout in _layouts(Path(folder)))
 
 
-def pair_folders(folder: Path | str) -> list[PairedFolder]:
-    """What `find_datasets` sees, with unpaired files listed instead of refused."""
+def find_sets(folder: Path | str, *, strict: bool = False) -> list[FoundSet]:
+    """What `find_datasets` sees. Unless `strict`, unpaired files are listed, not refused."""
     root = Path(folder)
     layouts = _layouts(root)
     # A figure beside the sets' folders is no set.
-    parents = {parent for layout in layouts if layout.masks for parent in layout.folder.parents}
-    return [
-        PairedFolder(_name(layout.folder, root), layout.folder, pair_files(*layout[1:]))
-        for layout in layouts
-        if layout.masks or layout.folder not in parents
-    ]
+    parents = {parent for each in layouts if each.is_labelled for parent in each.folder.parents}
+    wholes: dict[object, list[Paired]] = {}
+    for layout in (each for each in layouts if each.is_labelled or each.folder not in parents):
+        for paired in pair_layout(layout):
+            if strict:
+                _check_pairing(paired)
+            wholes.setdefault(layout.whole or paired.layout.folder, []).append(paired)
+    found = []
+    for clips in wholes.values():
+        try:
+            samples, meaning, unclear = *label_samples(clips), None
+        except InputError as error:
+            samples, meaning, unclear = list(map(_unlabelled, clips)), "unclear", error
+        for (layout, pairing, _), own in zip(clips, samples, strict=True):
+            whole = _name(layout.whole, root) if layout.whole and len(layouts) > 1 else None
+            dataset = with_declared_groups(
+                DataSet(_name(layout.folder, root), own, whole), layout.folder
+            )
+            found.append(FoundSet(dataset, layout.folder, pairing, meaning, unclear))
+            unclear = None  # once for all its clips
+    return found
+
+
+def _unlabelled(paired: Paired) -> list[Sample]:
+    """So that its other faults can still be found."""
+    is_picture = paired.layout.kind == "masks"
+    return [Sample(i.stem, i, mask if is_picture else None) for i, mask in paired.pairing.pairs]
 
 
 def _layouts(folder: Path) -> list[Layout]:
@@ -113,24 +117,27 @@ def _name(folder: Path, root: Path) -> str:
     return folder.relative_to(root).as_posix()
 
 
-def _check_pairing(found: PairedFolder) -> None:
-    _, images, masks, rivals = found.pairing
-    if images and not (masks or rivals or found.pairing.pairs):
+def _check_pairing(found: Paired) -> None:
+    _, images, masks, ambiguous = found.pairing
+    if images and not (masks or ambiguous or found.pairing.pairs):
         raise InputError(
             f"Found no masks for the images in {images[0].parent} "
             f"({name_some([path.name for path in images])}). "
-            "Give the folder that holds both images/ and masks/."
+            "Give the folder that holds both images/ and masks/. "
+            "Or are these frames polyp-free? "
+            + how_to_declare(images[0].parent.parent, f'polyp_free = ["{images[0].parent.name}"]')
         )
     faults = [
         f"{what} {name_some([path.name for path in files])}"
         for what, files in (("no mask for", images), ("no image for", masks))
         if files
     ]
-    if rivals:
-        faults.append(f"more than one candidate among {describe_rivals(rivals)}")
+    if ambiguous:
+        faults.append(f"more than one candidate among {describe_ambiguous(ambiguous)}")
     if faults:
         raise InputError(
-            f"{found.folder} has {'; '.join(faults)}. Give each image one mask of the same name "
+            f"{found.layout.folder} has {'; '.join(faults)}. "
+            "Give each image one mask of the same name "
             "(all black if it shows no polyp); ctrt-data lists every fault."
         )
 
@@ -138,7 +145,14 @@ def _check_pairing(found: PairedFolder) -> None:
 def _check_sizes(dataset: DataSet) -> None:
     faults = []
     for sample in dataset.samples:
-        image, mask = read_header(sample.image).size, read_header(sample.mask or sample.image).size
+        image = mask = read_header(sample.image).size
+        if sample.mask:
+            drawn = (
+                sample.labels.size
+                if isinstance(sample.labels, Outlines)
+                else read_header(sample.mask).size
+            )
+            mask = turned(drawn, sample.orientation)
         if image != mask:
             faults.append(f"{sample.image} is {image} but {sample.mask} is {mask}")
     if faults:

@@ -1,6 +1,7 @@
 """Reading, writing and listing image files."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,25 @@ from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.files import atomic_file
+from colonformer_trt.data.declaration import DECLARATION, declared_for, how_to_declare
+from colonformer_trt.data.dicom import DICOM_SUFFIXES, read_facts, read_pixels
 from colonformer_trt.data.headers import Header, damaged, read_header
+from colonformer_trt.data.jpeg import decode_jpeg
 
 IMAGE_SUFFIXES = frozenset(
     (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".ppm", ".pgm")
 )
+_DEEPEST_UNSCALED = 12  # bits
 
 
 def is_image(path: Path | str) -> bool:
-    """Whether the suffix is that of a still image."""
-    return Path(path).suffix.lower() in IMAGE_SUFFIXES
+    """Whether the suffix is that of a still image. DICOM's serves video too, so it is opened."""
+    suffix = Path(path).suffix.lower()
+    if suffix in DICOM_SUFFIXES:
+        with suppress(InputError):  # it is reported when it is read
+            return read_facts(Path(path)).frames == 1
+        return True
+    return suffix in IMAGE_SUFFIXES
 
 
 def list_images(folder: Path) -> list[Path]:
@@ -43,21 +53,47 @@ def read_image(path: Path) -> NDArray[np.uint8]:
     header = read_header(path)
     if header.floating:
         raise InputError(f"{path} holds floating-point values. Save it with 8 or 16 bits.")
-    pixels = decode(path, header, cv2.IMREAD_COLOR)
+    pixels = decode(path, header, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
     if pixels.dtype == np.uint16:
-        pixels = (pixels >> 8).astype(np.uint8)
+        pixels = (pixels >> (_depth(path, int(pixels.max())) - 8)).astype(np.uint8)
     if pixels.dtype != np.uint8:
         raise InputError(f"{path} holds {pixels.dtype} values. Save it with 8 or 16 bits.")
     return pixels
+
+
+def _depth(path: Path, peak: int) -> int:
+    """Of the values in a 16-bit file. Those of a 10- or 12-bit camera would read as black."""
+    declared, used = declared_for(path.parent).bits, peak.bit_length()
+    if declared and used > declared:
+        raise InputError(f"{path} holds {used}-bit values, and {DECLARATION} says {declared}.")
+    if not declared and 0 < used <= _DEEPEST_UNSCALED:
+        likely = max(8, used + used % 2)
+        raise InputError(
+            f"{path} has 16 bits, but its values reach only {peak}. Is it {likely}-bit data, or "
+            "nearly black? " + how_to_declare(path.parent, f"bits = {likely}")
+        )
+    return declared or 16
+
+
+def upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """Stored pixels as a viewer shows them, by their rotation tag."""
+    if orientation > 4:
+        pixels = pixels.swapaxes(0, 1)
+    down, across = (-1 if orientation in tags else 1 for tags in ((3, 4, 7, 8), (2, 3, 6, 7)))
+    return np.ascontiguousarray(pixels[::down, ::across])
 
 
 def decode(path: Path, header: Header, flags: int) -> NDArray[Any]:
     """Upright pixels, H×W or H×W×3 RGB, at the depth that OpenCV's `flags` ask for."""
     if header.colour_tagged_grey:
         return _decode_mistagged_tiff(path)
+    if header.is_dicom:
+        return read_pixels(path)
+    data = path.read_bytes()
+    if data.startswith(b"\xff\xd8") and (rgb := decode_jpeg(data, path)) is not None:
+        return upright(rgb, header.orientation)
     try:
-        # Unlike imread, imdecode refuses a cut-off JPEG and takes any file name.
-        pixels = cv2.imdecode(np.fromfile(path, np.uint8), flags)
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)  # imread fails on some names
     except cv2.error:
         pixels = None
     if pixels is None:

@@ -2,7 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, product
+from os.path import commonprefix
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,18 +23,24 @@ class Pairing(NamedTuple):
     pairs: list[tuple[Path, Path]]  # image and partner, in the images' order
     lone_images: list[Path]
     lone_partners: list[Path]
-    rivals: list[list[Path]]  # files that compete for one name
+    ambiguous: list[list[Path]]  # files that compete for one name
 
 
 def pair_files(images: Sequence[Path], partners: Iterable[Path]) -> Pairing:
-    """Match each image with the mask or map that bears its name."""
+    """Match each image with the mask, map or label file that bears its name."""
     by_name: dict[str, list[Path]] = defaultdict(list)
     for image in images:
         by_name[name_key(image)].append(image)
     claims: dict[str, list[Path]] = defaultdict(list)
     lone_partners = []
+    partners = list(partners)
+    prefix, suffix = _shared_affixes(list(map(name_key, partners)), by_name)
     for partner in partners:
-        owner = next((name for name in _owner_names(partner) if name in by_name), None)
+        bare = name_key(partner).removeprefix(prefix).removesuffix(suffix)
+        names = [bare] if prefix or suffix else []
+        owner = next(
+            (name for name in chain(names, _owner_names(partner)) if name in by_name), None
+        )
         if owner is not None:
             claims[owner].append(partner)
         elif not _CONTOUR_NAME.fullmatch(name_key(partner)):
@@ -44,8 +52,40 @@ def pair_files(images: Sequence[Path], partners: Iterable[Path]) -> Pairing:
         elif len(owners) == len(claims[name]) == 1:
             pairing.pairs.append((owners[0], claims[name][0]))
         else:
-            pairing.rivals.append(owners + claims[name])
+            pairing.ambiguous.append(owners + claims[name])
     return pairing
+
+
+def _shared_affixes(partners: Sequence[str], images: Collection[str]) -> tuple[str, str]:
+    """What all partners have before and after an image's name, such as `roi_` and `_final`."""
+    if len(partners) < 2 or any(name in images for name in partners):
+        return "", ""
+    head = commonprefix(partners)  # noqa: RUF071 (names, not paths)
+    tail = commonprefix([name[::-1] for name in partners])[::-1]  # noqa: RUF071
+
+    def matches(affixes: tuple[str, str]) -> int:
+        return sum(
+            name.removeprefix(affixes[0]).removesuffix(affixes[1]) in images for name in partners
+        )
+
+    # No number is cut in two, or 11.png would be the mask of 1.png.
+    heads = [head[:n] for n in range(len(head) + 1) if not any(_in_number(p, n) for p in partners)]
+    tails = [
+        tail[n:]
+        for n in range(len(tail) + 1)
+        if not any(_in_number(p, len(p) - len(tail) + n) for p in partners)
+    ]
+    ends = partners[0], partners[-1]
+    tried = [
+        (before, after)
+        for before, after in product(heads, tails)
+        if any(name.removeprefix(before).removesuffix(after) in images for name in ends)
+    ]
+    return max(tried, key=matches, default=("", ""))
+
+
+def _in_number(name: str, position: int) -> bool:
+    return 0 < position < len(name) and name[position - 1 : position + 1].isdigit()
 
 
 def split_mixed(files: Sequence[Path]) -> tuple[list[Path], list[Path]]:
@@ -62,8 +102,8 @@ def split_mixed(files: Sequence[Path]) -> tuple[list[Path], list[Path]]:
     return images, masks
 
 
-def describe_rivals(rivals: Sequence[Sequence[Path]]) -> str:
-    return name_some([" / ".join(file.name for file in group) for group in rivals], most=3)
+def describe_ambiguous(ambiguous: Sequence[Sequence[Path]]) -> str:
+    return name_some([" / ".join(file.name for file in group) for group in ambiguous], most=3)
 
 
 def name_key(path: Path) -> str:
@@ -78,7 +118,7 @@ def _owner_names(partner: Path) -> Iterator[str]:
         yield Path(name).stem
     for pattern in _MASK_NAMES:
         if match := pattern.fullmatch(name):
-            yield match[1]
+            yield from (match[1], f"{match[1]}_")  # some of PolypGen's images end so
             before, after = name[: match.start(1)], name[match.end(1) :]
             for word in ("image", "img", "frame"):  # mask_7 beside image_7
                 yield re.sub(_MASK_WORD, word, before) + match[1] + re.sub(_MASK_WORD, word, after)

@@ -1,7 +1,7 @@
 """Checking a data set: what it holds, and every fault in it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -13,15 +13,18 @@ from colonformer_trt.core.frames import Size
 from colonformer_trt.core.options import Record
 from colonformer_trt.core.progress import track
 from colonformer_trt.data.areas import SIZE_BANDS, size_band
-from colonformer_trt.data.datasets import PairedFolder, Sample, pair_folders
+from colonformer_trt.data.datasets import FoundSet, find_frames, find_sets
 from colonformer_trt.data.duplicates import find_duplicates, fingerprint
+from colonformer_trt.data.groups import groups_on_several_sides, with_groups
 from colonformer_trt.data.images import read_image
 from colonformer_trt.data.iteration import read_ahead
-from colonformer_trt.data.masks import read_mask
+from colonformer_trt.data.masks import HALF
+from colonformer_trt.data.pairing import Pairing
+from colonformer_trt.data.samples import Sample
 
 
 class Fault(Record, frozen=True):
-    kind: Literal["unpaired", "ambiguous", "unreadable", "size"]
+    kind: Literal["unpaired", "ambiguous", "unreadable", "size", "labels"]
     file: str
     message: str
 
@@ -36,6 +39,7 @@ class Duplicate(Record, frozen=True):
 @dataclass
 class SetSurvey:
     name: str
+    meaning: str = ""  # what counts as polyp
     sizes: Counter[Size] = field(default_factory=Counter)  # of every readable image
     samples: list[Sample] = field(default_factory=list)  # the usable pairs
     areas: list[float] = field(default_factory=list)  # each sample's polyp, as a share of the frame
@@ -44,6 +48,10 @@ class SetSurvey:
     @property
     def polyp_free(self) -> int:
         return self.areas.count(0)
+
+    @property
+    def groups(self) -> int:
+        return len({sample.group for sample in self.samples} - {None})
 
     @property
     def polyp_area(self) -> dict[str, float]:
@@ -63,6 +71,7 @@ class SetSurvey:
 class Survey:
     sets: list[SetSurvey]
     duplicates: list[Duplicate]
+    shared_groups: dict[str, list[str]]  # those on several sides of a split, with the sides
 
     @property
     def faults(self) -> list[Fault]:
@@ -81,7 +90,12 @@ class Survey:
             }
             for found in self.sets
         }
-        return {"sets": sets, "duplicates": self.duplicates}
+        return {
+            "sets": sets,
+            "duplicates": self.duplicates,
+            "shared_groups": self.shared_groups,
+            "polyp_labels": {found.name: found.meaning for found in self.sets},
+        }
 
 
 class _Reading(NamedTuple):
@@ -91,27 +105,37 @@ class _Reading(NamedTuple):
     faults: list[Fault]
 
 
-def survey_data(folder: Path | str) -> Survey:
+def survey_data(
+    folder: Path | str, polyp_free: Sequence[Path] = (), groups: Path | None = None
+) -> Survey:
     """Read every image and mask in or under `folder`, carrying on past each fault."""
+    located = find_sets(folder)
+    located += [
+        FoundSet(each, other, Pairing([], [], [], []), "none")
+        for other in polyp_free
+        for each in find_frames(other)
+    ]
+    datasets = with_groups([each.dataset for each in located], groups)
     sets, pictures, fingerprints = [], [], bytearray()
-    for paired in pair_folders(folder):
-        found = SetSurvey(paired.name, faults=list(_pairing_faults(paired)))
-        files = [*paired.pairing.pairs, *((image, None) for image in paired.pairing.lone_images)]
-        readings = read_ahead(lambda pair: _read(*pair), files)
-        for reading, (image, mask) in zip(
-            track(readings, f"Reading {paired.name}", len(files)), files, strict=True
-        ):
+    for source, dataset in zip(located, datasets, strict=True):
+        found = SetSurvey(dataset.name, source.meaning, faults=list(_set_faults(source)))
+        samples = [
+            *dataset.samples,
+            *(Sample("", image, None) for image in source.pairing.lone_images),
+        ]
+        readings = track(read_ahead(_read, samples), f"Reading {dataset.name}", len(samples))
+        for reading, sample in zip(readings, samples, strict=True):
             found.faults += reading.faults
             if reading.size and reading.fingerprint is not None:
                 found.sizes[reading.size] += 1
-                pictures.append((paired.name, str(image)))
+                pictures.append((dataset.name, str(sample.image)))
                 fingerprints += reading.fingerprint
-            if mask and reading.area is not None:
-                found.samples.append(Sample(image.stem, image, mask))
+            if sample.name and source.meaning != "unclear" and reading.area is not None:
+                found.samples.append(sample)
                 found.areas.append(reading.area)
         sets.append(found)
-    groups = ([pictures[index] for index in group] for group in find_duplicates(fingerprints))
-    return Survey(sets, [_duplicate(group) for group in groups])
+    copies = ([pictures[index] for index in group] for group in find_duplicates(fingerprints))
+    return Survey(sets, list(map(_duplicate, copies)), groups_on_several_sides(datasets))
 
 
 def _duplicate(pictures: list[tuple[str, str]]) -> Duplicate:
@@ -119,17 +143,20 @@ def _duplicate(pictures: list[tuple[str, str]]) -> Duplicate:
     return Duplicate(tuple(dict.fromkeys(sets)), files)
 
 
-def _pairing_faults(paired: PairedFolder) -> Iterator[Fault]:
+def _set_faults(paired: FoundSet) -> Iterator[Fault]:
+    if paired.unclear:
+        yield Fault("labels", str(paired.folder), str(paired.unclear))
     for image in paired.pairing.lone_images:
         yield Fault("unpaired", str(image), f"{image} has no mask.")
     for mask in paired.pairing.lone_partners:
         yield Fault("unpaired", str(mask), f"{mask} has no image.")
-    for rivals in paired.pairing.rivals:
-        message = f"Keep one image and one mask of {', '.join(map(str, rivals))}."
-        yield Fault("ambiguous", str(rivals[0]), message)
+    for ambiguous in paired.pairing.ambiguous:
+        message = f"Keep one image and one mask of {', '.join(map(str, ambiguous))}."
+        yield Fault("ambiguous", str(ambiguous[0]), message)
 
 
-def _read(image_path: Path, mask_path: Path | None) -> _Reading:
+def _read(sample: Sample) -> _Reading:
+    image_path, mask_path = sample.image, sample.mask
     size, cells, area, faults = None, None, None, []
     try:
         image = read_image(image_path)
@@ -137,7 +164,7 @@ def _read(image_path: Path, mask_path: Path | None) -> _Reading:
     except InputError as error:
         faults.append(Fault("unreadable", str(image_path), str(error)))
     try:
-        mask = read_mask(mask_path) if mask_path else None
+        mask = sample.read_truth() > HALF if mask_path or size else None
     except InputError as error:
         mask = None
         faults.append(Fault("unreadable", str(mask_path), str(error)))

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.text import storable
-from colonformer_trt.data.datasets import Sample, pair_folders
 from colonformer_trt.data.images import read_image, write_image
+from colonformer_trt.data.layouts import find_layouts
 from colonformer_trt.data.masks import HALF
+from colonformer_trt.data.samples import Sample
 from colonformer_trt.data.survey import SetSurvey, Survey
 from colonformer_trt.report.drawing import draw_outline, model_colour, shrink
 
@@ -25,9 +26,8 @@ _NAME_LENGTH = 12
 
 def check_sheet_path(path: Path, data: Path) -> None:
     """Refuse to put the sheet where it would replace, or be taken for, an image or a mask."""
-    for paired in pair_folders(data):
-        pairs, images, masks, rivals = paired.pairing
-        folders = {file.parent for group in (*pairs, images, masks, *rivals) for file in group}
+    for layout in find_layouts(data) if data.is_dir() else ():
+        folders = {file.parent for file in (*layout.images, *layout.masks)}
         if path.parent.resolve() in {folder.resolve() for folder in folders}:
             raise InputError(f"{path} would lie among the data. Put the sheet in another folder.")
 

@@ -13,16 +13,18 @@ from colonformer_trt.core.errors import InputError, name_some
 from colonformer_trt.core.options import choose
 from colonformer_trt.core.progress import track
 from colonformer_trt.core.variants import RUN_CHECKPOINT
-from colonformer_trt.data.datasets import DataSet, Sample, find_datasets, find_frames
+from colonformer_trt.data.datasets import find_datasets, find_frames
+from colonformer_trt.data.groups import with_groups
 from colonformer_trt.data.images import read_image
 from colonformer_trt.data.iteration import read_ahead
 from colonformer_trt.data.layouts import find_layouts
 from colonformer_trt.data.masks import HALF
+from colonformer_trt.data.samples import DataSet, Sample
 from colonformer_trt.evaluation.cases import Cases
 from colonformer_trt.evaluation.maps import MapFolder, MapSaver
 from colonformer_trt.evaluation.protocols import Prediction, Protocol, score, to_colonformer_size
 from colonformer_trt.evaluation.scores import Evaluation, ModelScores, SetScores
-from colonformer_trt.runtime.loader import Model, model_name
+from colonformer_trt.runtime.loader import Model, listed_models, model_name
 from colonformer_trt.runtime.result import sigmoid
 from colonformer_trt.runtime.segmenter import Segmenter
 
@@ -35,6 +37,7 @@ def evaluate(
     data: Data | Sequence[Data] = (),
     *,
     polyp_free: Sources = (),
+    groups: Path | str | None = None,
     predictions: Sources = (),
     protocol: str = "native",
     backend: str = "auto",
@@ -51,20 +54,21 @@ def evaluate(
         models: One or a list of bundles, checkpoints, packaged names and live networks.
         data: A folder of one or several labelled sets, or a list of such folders.
         polyp_free: Folders of frames with no polyp and no masks, for the false-alarm rate.
+        groups: A CSV file of each image's patient. Intervals then resample patients.
         predictions: Folders of prediction maps, to score beside the models.
         protocol: "native", "colonformer" or "pranet".
         backend: As for Segmenter.
         save_maps: A new folder for the one model's probability maps.
     """
     chosen: Protocol = choose("protocol", protocol, Protocol)
-    models = [models] if isinstance(models, str) or not isinstance(models, Iterable) else [*models]
+    models = listed_models(models)
     map_paths = _listed(predictions)
     if not models and not map_paths:
         raise InputError("Give a model, or --predictions with a folder of maps.")
     if save_maps and len(models) != 1:
         raise InputError("--save-maps takes the maps of one model. Give exactly one.")
     saver = MapSaver(Path(save_maps)) if save_maps else None
-    datasets = _datasets(data, polyp_free)
+    datasets = with_groups(_datasets(data, polyp_free), groups)
     folders = [MapFolder(Path(path), datasets, chosen) for path in map_paths]
     names = _short_names([*models, *map_paths])
     with ExitStack() as stack:
@@ -80,6 +84,8 @@ def evaluate(
             streams += [folder.predictions(dataset) for folder in folders]
             scores = [entry.sets.setdefault(dataset.name, SetScores(dataset)) for entry in entries]
             cases[dataset.name] = _score_set(dataset, streams, scores, chosen)
+    for entry in entries:
+        entry.pool_clips()
     return Evaluation(chosen, entries, cases)
 
 
@@ -98,13 +104,13 @@ def _score_set(
 ) -> Cases:
     """All models go through the set together, so that frames can be ranked as they pass."""
     cases = Cases()
-    truths = read_ahead(Sample.read_truth, dataset.samples)
+    truths = read_ahead(Sample.read_labels, dataset.samples)
     frames = zip(truths, *streams, strict=True)
     for index, (truth, *predictions) in enumerate(
         track(frames, f"Scoring {dataset.name}", len(dataset.samples))
     ):
-        polyp_area = np.count_nonzero(truth > HALF) / truth.size
-        scored = [score(protocol, prediction, truth) for prediction in predictions]
+        polyp_area = np.count_nonzero(truth.levels > HALF) / truth.levels.size
+        scored = [score(protocol, prediction, *truth) for prediction in predictions]
         for own, one in zip(scores, scored, strict=True):
             own.record(index, one, polyp_area)
         cases.consider(index, scored, has_polyp=polyp_area > 0)

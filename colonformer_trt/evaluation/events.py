@@ -40,7 +40,7 @@ class PolypScore(NamedTuple):
 
 class VideoScore(NamedTuple):
     polyps: list[PolypScore]
-    false_alarms_ms: list[float]  # when each rose that was never up on a frame with a polyp
+    false_alarms_ms: list[float]  # the starts of alarms that covered no frame with a polyp
     duration_ms: float
     polyp_free_ms: float
     false_alarm_ms: float  # polyp-free time with the alarm up

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError, name_some
 from colonformer_trt.core.files import check_writable
-from colonformer_trt.data.datasets import DataSet, Sample
 from colonformer_trt.data.headers import read_header
 from colonformer_trt.data.images import list_images, list_visible, write_image
 from colonformer_trt.data.iteration import read_ahead
 from colonformer_trt.data.masks import read_mask_levels, read_stored
-from colonformer_trt.data.pairing import describe_rivals, pair_files
+from colonformer_trt.data.pairing import describe_ambiguous, pair_files
+from colonformer_trt.data.samples import DataSet, Sample
 from colonformer_trt.evaluation.paper import paper_set_name
 from colonformer_trt.evaluation.protocols import COLONFORMER_SIZE, Prediction, Protocol, eight_bit
 
@@ -159,9 +159,9 @@ def _match(folder: Path, dataset: DataSet) -> list[Path]:
             f"{name_some([image.name for image in pairing.lone_images])}. "
             "Every image needs a map of the same name (all black if nothing was found)."
         )
-    if pairing.rivals:
+    if pairing.ambiguous:
         raise InputError(
-            f"{folder} has more than one candidate among {describe_rivals(pairing.rivals)}. "
+            f"{folder} has more than one candidate among {describe_ambiguous(pairing.ambiguous)}. "
             "Keep one map for each image."
         )
     return [file for _, file in pairing.pairs]

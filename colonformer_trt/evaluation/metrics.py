@@ -43,16 +43,19 @@ def ratio(part: ArrayLike, whole: ArrayLike) -> NDArray[np.float64]:
     return np.divide(above, below, out=np.zeros(above.shape), where=below > 0)
 
 
-def bootstrap_intervals(values: NDArray[np.float64]) -> list[Interval]:
-    """The 95% percentile interval of each column's mean, resampling rows with a fixed seed."""
-    count = len(values)
-    random = np.random.default_rng(0)
-    columns = np.ascontiguousarray(values.T)
+def bootstrap_intervals(
+    values: NDArray[np.float64], groups: NDArray[np.intp] | None = None
+) -> list[Interval]:
+    """The 95% percentile interval of each column's mean. A fixed seed resamples rows, or groups."""
+    owners = np.arange(len(values)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    sums, sizes = [np.bincount(owners, column) for column in values.T], np.bincount(owners)
+    count, random = len(sizes), np.random.default_rng(0)
     step = max(1, _DRAWS_AT_ONCE // count)
     means = []
     for start in range(0, RESAMPLES, step):
-        rows = random.integers(count, size=(min(step, RESAMPLES - start), count))
-        means.append([column[rows].mean(axis=1) for column in columns])
+        drawn = random.integers(count, size=(min(step, RESAMPLES - start), count))
+        rows = sizes[drawn].sum(axis=1)
+        means.append([column[drawn].sum(axis=1) / rows for column in sums])
     low, high = np.percentile(np.concatenate(means, axis=1), (2.5, 97.5), axis=1)
     return list(zip(low.tolist(), high.tolist(), strict=True))
 

@@ -4,6 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 import cv2
 import numpy as np
+from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from colonformer_trt.core.frames import Size
@@ -35,13 +36,42 @@ class Scored(NamedTuple):
     mask: NDArray[np.bool_]  # what the protocol marks at its middle threshold
 
 
-def score(protocol: Protocol, prediction: Prediction, truth: NDArray[np.uint8]) -> Scored:
-    """Score against `truth`, a mask's grey levels from `read_mask_levels`."""
+def score(
+    protocol: Protocol,
+    prediction: Prediction,
+    truth: NDArray[np.uint8],
+    ignored: NDArray[np.bool_] | None = None,
+) -> Scored:
+    """Score against a mask's grey levels, leaving out the `ignored` pixels."""
+    if ignored is not None and ignored.any():
+        return _without(protocol, prediction, truth, ignored)
     if protocol == "native":
         return _native(prediction, truth > HALF)
     if protocol == "pranet":
         return _pranet(prediction.probability, truth > _PRANET_MASK_THRESHOLD)
     return _colonformer(prediction.probability, truth)
+
+
+def _without(
+    protocol: Protocol, prediction: Prediction, truth: NDArray[np.uint8], ignored: NDArray[np.bool_]
+) -> Scored:
+    """Ignored pixels are scored as perfect background, which is then taken out of the counts."""
+
+    def at(size: Size) -> NDArray[np.bool_]:
+        return (
+            cv2.resize(ignored.view(np.uint8), astuple(size), interpolation=cv2.INTER_NEAREST_EXACT)
+            > 0
+        )
+
+    probability, mask = prediction
+    hidden = at(Size.of(probability))
+    # A protocol that stretches the map takes its least value to 0.
+    least = 0 if protocol == "native" or hidden.all() else probability[~hidden].min()
+    blanked = np.where(hidden, least, probability).astype(probability.dtype)
+    scored = score(protocol, Prediction(blanked, None if mask is None else mask & ~hidden), truth)
+    pixels, count = scored.mask.size, int(np.count_nonzero(at(Size.of(scored.mask))))
+    scored.histogram[0, 0] = max(scored.histogram[0, 0] - count, 0)
+    return scored._replace(mae=scored.mae * pixels / max(pixels - count, 1))
 
 
 def to_colonformer_size(values: NDArray[Any]) -> NDArray[Any]:

@@ -45,7 +45,7 @@ def write_report(evaluation: Evaluation, path: Path | str) -> None:
             ("ground truth", TRUTH_COLOUR),
             *((model.name, model_colour(index)) for index, model in enumerate(models)),
         ],
-        sections=[_section(evaluation, name) for name in evaluation.sets],
+        sections=[_section(evaluation, name) for name in evaluation.cases],
     )
 
 

@@ -1,6 +1,6 @@
 """What `evaluate` returns: each model's scores on each set, and their JSON and CSV forms."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from colonformer_trt.core.environment import versions
 from colonformer_trt.core.files import write_json
+from colonformer_trt.core.text import counted
 from colonformer_trt.core.variants import Architecture
 from colonformer_trt.data.areas import SIZE_BANDS, size_band
-from colonformer_trt.data.datasets import DataSet
+from colonformer_trt.data.groups import group_numbers
+from colonformer_trt.data.samples import DataSet
 from colonformer_trt.evaluation.cases import Cases
 from colonformer_trt.evaluation.metrics import (
     LEVELS,
@@ -43,6 +45,13 @@ class SetScores:
         # In the samples' order. Areas are shares of the frame.
         self.rows = np.zeros(len(dataset.samples), _ROW)
         self._histogram = np.zeros((2, LEVELS))
+
+    @classmethod
+    def pooled(cls, name: str, clips: Sequence["SetScores"]) -> "SetScores":
+        whole = cls(DataSet(name, [sample for clip in clips for sample in clip.dataset.samples]))
+        whole.rows = np.concatenate([clip.rows for clip in clips])
+        whole._histogram = np.sum([clip._histogram for clip in clips], axis=0)
+        return whole
 
     def record(self, index: int, scored: Scored, polyp_area: float) -> None:
         marked_area = np.count_nonzero(scored.mask) / scored.mask.size
@@ -82,7 +91,9 @@ class SetScores:
         if self.polyp_images < 2:
             return {}
         values = np.column_stack([self._with_polyp[name] for name in METRICS])
-        return dict(zip(METRICS, bootstrap_intervals(values), strict=True))
+        return dict(
+            zip(METRICS, bootstrap_intervals(values, self._groups(polyp=True)), strict=True)
+        )
 
     @property
     def dice_by_size(self) -> dict[str, Band]:
@@ -110,8 +121,25 @@ class SetScores:
 
     @property
     def false_alarm_interval(self) -> Interval | None:
-        frames = self.polyp_free_images
-        return rate_interval(self.false_alarms, frames) if frames else None
+        """Wilson's over the frames, widened to a bootstrap of the groups where those are known."""
+        if not self.polyp_free_images:
+            return None
+        low, high = rate_interval(self.false_alarms, self.polyp_free_images)
+        if (groups := self._groups(polyp=False)) is None:
+            return low, high
+        marked = self.rows["marked_area"][self.rows["polyp_area"] == 0] > 0
+        ((least, most),) = bootstrap_intervals(marked[:, None].astype(np.float64), groups)
+        return min(low, least), max(high, most)
+
+    @property
+    def resampled(self) -> str:
+        """What the means' intervals resample."""
+        groups = self._groups(polyp=True)
+        return "images" if groups is None else counted(len(set(groups.tolist())), "group")
+
+    def _groups(self, *, polyp: bool) -> NDArray[np.intp] | None:
+        chosen = np.flatnonzero((self.rows["polyp_area"] > 0) == polyp)
+        return group_numbers([self.dataset.samples[index] for index in chosen.tolist()])
 
     @property
     def curves(self) -> Curves | None:
@@ -123,7 +151,7 @@ class SetScores:
         if self.polyp_images < 2:
             return None
         gains = self._with_polyp["dice"] - baseline._with_polyp["dice"]
-        return float(gains.mean()), bootstrap_intervals(gains[:, None])[0]
+        return float(gains.mean()), bootstrap_intervals(gains[:, None], self._groups(polyp=True))[0]
 
     def summary(self) -> dict[str, object]:
         """The set's entry in the JSON results."""
@@ -133,6 +161,7 @@ class SetScores:
             "polyp_images": self.polyp_images,
             **{name: self.means.get(name) for name in METRICS},
             "intervals": self.intervals,
+            "intervals_resample": self.resampled,
             "dice_by_size": {name: band._asdict() for name, band in self.dice_by_size.items()},
             "misses": self.misses,
             "polyp_free_images": self.polyp_free_images,
@@ -159,6 +188,16 @@ class ModelScores:
     run: dict[str, str | None] = field(default_factory=dict)  # backend, hardware and sha256
     sets: dict[str, SetScores] = field(default_factory=dict)
 
+    def pool_clips(self) -> None:
+        """Add a row for each set that comes as clips, as papers report it."""
+        wholes: dict[str, list[SetScores]] = {}
+        for scores in self.sets.values():
+            if scores.dataset.whole:
+                wholes.setdefault(scores.dataset.whole, []).append(scores)
+        self.sets = {
+            name: SetScores.pooled(name, clips) for name, clips in wholes.items()
+        } | self.sets
+
 
 @dataclass
 class Evaluation:
@@ -166,7 +205,7 @@ class Evaluation:
 
     protocol: Protocol
     models: list[ModelScores]  # in the order given, models before folders of maps
-    cases: dict[str, Cases]  # by set
+    cases: dict[str, Cases]  # by set; rows that pool clips have none
 
     @property
     def sets(self) -> dict[str, SetScores]:
@@ -206,7 +245,7 @@ class Evaluation:
 
     def _rows(self) -> Iterator[tuple[object, ...]]:
         for model in self.models:
-            for name, scores in model.sets.items():
+            for name, scores in ((name, model.sets[name]) for name in self.cases):
                 for sample, row in zip(scores.dataset.samples, scores.rows, strict=True):
                     *measures, mae, polyp, marked = (float(f"{value:.6g}") for value in row.item())
                     alarm = None if polyp else int(marked > 0)

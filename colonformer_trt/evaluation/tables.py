@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from colonformer_trt.core.errors import name_some
 from colonformer_trt.data.areas import SIZE_BANDS
 from colonformer_trt.evaluation.metrics import Interval
 from colonformer_trt.evaluation.paper import (
@@ -56,7 +57,11 @@ def _means(evaluation: Evaluation, all_intervals: bool) -> TextTable:
         if scores.polyp_images
     ]
     title = "Frames with a polyp: mean (95% interval)"
-    return _table(evaluation, title, ["Images", *_HEADINGS], rows)
+    grouped = [
+        f"{name} ({s.resampled})" for name, s in evaluation.sets.items() if s.resampled != "images"
+    ]
+    note = f"Intervals resample whole groups in {name_some(grouped)}." if grouped else ""
+    return _table(evaluation, title, ["Images", *_HEADINGS], rows)._replace(note=note)
 
 
 def _gains(evaluation: Evaluation) -> TextTable:

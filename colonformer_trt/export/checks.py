@@ -17,7 +17,7 @@ from colonformer_trt.runtime.backend import Backend
 from colonformer_trt.runtime.known_answer import OutputErrors, output_errors
 
 SPREAD_TRIALS = 16
-# A graph rounds after more steps than the trials disturb, so it may stray a few times as far.
+# A graph rounds in more places than the trials add noise, so it may err a few times as much.
 SPREAD_FACTOR = 4
 
 

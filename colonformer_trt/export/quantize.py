@@ -29,7 +29,7 @@ HELD_OUT_EVERY = 5
 RANKING_BATCHES = 4
 # The shares of the eligible MACs that are tried in FP16, in turn.
 RETURNED_SHARES = (0.03, 0.08, 0.145, 0.25, 0.4, 0.6, 0.8)
-# Up to here, returning layers costs little speed and removes much of the error.
+# This share of the MACs can go back to FP16 at little cost in speed, so limits are strict below it.
 CHEAP_SHARE = 0.1
 
 

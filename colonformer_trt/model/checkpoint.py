@@ -70,8 +70,9 @@ def _serialised(network: ColonFormer, info: WeightsInfo, *, half: bool = False) 
 
 def load_checkpoint(source: Path | str | ColonFormer) -> Checkpoint:
     """Read a file by its content, whatever its name, or take a copy of a live network."""
-    if isinstance(source, ColonFormer):
+    if isinstance(source, torch.nn.Module):
         try:
+            _check_plain(source)
             network = _filled(source.info, source.state_dict())
         except InputError as error:
             raise InputError(f"Cannot use this network: {error}") from None
@@ -92,6 +93,22 @@ def load_checkpoint(source: Path | str | ColonFormer) -> Checkpoint:
     except InputError as error:
         raise InputError(f"Cannot use {path}: {error}") from None
     return Checkpoint(network, info, digest, version)
+
+
+def _check_plain(network: torch.nn.Module) -> None:
+    """Only the weights are copied, so anything else that computes would be lost unseen."""
+    if not isinstance(network, ColonFormer):
+        raise InputError(f"it is wrapped in {type(network).__name__}. Give the ColonFormer inside.")
+    with torch.device("meta"):
+        plain = dict(ColonFormer(network.architecture).named_modules())
+    for name, module in network.named_modules():
+        own = getattr(module.forward, "__func__", None)
+        if name not in plain or own is not type(plain[name]).forward:
+            raise InputError(f"{name or 'it'} has a forward of its own, which cannot be exported.")
+        if module._forward_hooks or module._forward_pre_hooks:
+            raise InputError(f"{name or 'it'} has forward hooks. Remove them first.")
+    if type(network).prepare is not ColonFormer.prepare:
+        raise InputError("it has a prepare of its own. Set its scaling in `info` instead.")
 
 
 def _filled(info: WeightsInfo, tensors: Mapping[str, Tensor]) -> ColonFormer:
@@ -122,7 +139,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
             raise InputError(
                 f"{path} holds pickled code or objects, which are never run. "
-                "Save only the tensors: torch.save(model.state_dict(), path)."
+                "Save a ColonFormer with network.save(path), and any other model as a state dict."
             ) from None
         raise InputError(f"{path} is not a checkpoint, or is cut short or damaged.") from None
     tensors = content.get("state_dict", content) if isinstance(content, dict) else None

@@ -8,7 +8,7 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor, nn
 
-from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.errors import InputError, warn
 from colonformer_trt.core.frames import Size
 from colonformer_trt.core.variants import DATA_LICENCE, Architecture, WeightsInfo
 from colonformer_trt.model import dino
@@ -23,7 +23,7 @@ IMAGENET_SCALING = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 class ColonFormer(nn.Module):
     """The network, with random weights. `from_pretrained` loads a trained one.
 
-    `info` holds its input size and scaling, and its licence. A state dict carries it along.
+    `info` holds its input size and scaling, and its licence. `load_state_dict` restores it.
 
     Args:
         variant: "XXS", "XS", "S", "L", "XL", "XXL" or "D".
@@ -51,6 +51,8 @@ class ColonFormer(nn.Module):
         self.info = WeightsInfo(architecture, origin, DATA_LICENCE, shape, *IMAGENET_SCALING)
         # While the weights are as they were loaded, the gate knows them by their file's hash.
         self.file_hashes: dict[str, str] = {}
+        self._given_size = None if size is None else shape
+        self._has_default_scaling = isinstance(variant, str)
         self.register_state_dict_post_hook(_store_info)
         self.register_load_state_dict_pre_hook(_restore_info)
         self.encoder: Encoder | dino.Encoder
@@ -86,6 +88,7 @@ class ColonFormer(nn.Module):
         Args:
             images: B×3×H×W RGB of any size: uint8, or floats from 0 to 1.
         """
+        images = torch.as_tensor(images)
         is_rgb = images.ndim == 4 and images.shape[1] == 3
         if not is_rgb or not (images.is_floating_point() or images.dtype == torch.uint8):
             raise InputError(
@@ -140,8 +143,9 @@ class ColonFormer(nn.Module):
         Args:
             path: The file, such as "model.safetensors". It is replaced whole, or not at all.
         """
-        from colonformer_trt.model.checkpoint import save_checkpoint
+        from colonformer_trt.model.checkpoint import load_checkpoint, save_checkpoint
 
+        load_checkpoint(self)  # raises if the file would not load
         save_checkpoint(path, self, self.info)
 
 
@@ -156,7 +160,13 @@ def _restore_info(
     if "info" in metadata:
         info = msgspec.json.decode(metadata["info"], type=WeightsInfo)
         if info.architecture == network.architecture:
-            network.info = info
+            network.info = replace(info, size=network._given_size or info.size)
+            network._has_default_scaling = False
+    elif network._has_default_scaling:
+        warn(
+            "These tensors do not say how their input is scaled, so ImageNet's scaling is kept. "
+            "Load a checkpoint with ColonFormer.from_pretrained, or set network.info."
+        )
 
 
 def untrained_network(architecture: Architecture) -> ColonFormer:

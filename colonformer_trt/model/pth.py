@@ -25,6 +25,8 @@ _STORAGES = {
     "torch.BFloat16Storage": torch.bfloat16,
     "torch.LongStorage": torch.int64,
     "torch.IntStorage": torch.int32,
+    "torch.ShortStorage": torch.int16,
+    "torch.CharStorage": torch.int8,
     "torch.ByteStorage": torch.uint8,
     "torch.BoolStorage": torch.bool,
 }
@@ -48,7 +50,7 @@ def read_pth(path: Path) -> Any:
             return torch.load(file, map_location="cpu", weights_only=True)
 
 
-def _read_unzipped(file: BinaryIO, room: int) -> Any:
+def _read_unzipped(file: BinaryIO, unread_bytes: int) -> Any:
     """The format from before PyTorch 1.6, which newer releases will not read safely.
 
     It is five pickles (a mark, a version, the platform, the content and its storages' keys), and
@@ -60,6 +62,9 @@ def _read_unzipped(file: BinaryIO, room: int) -> Any:
         **dict.fromkeys(_IGNORED, _Placeholder),
         "collections.OrderedDict": OrderedDict,
         "collections.Counter": dict,
+        **dict.fromkeys(
+            ("__builtin__.set", "builtins.set", "torch.Size", "torch.device"), _Placeholder
+        ),
         "_codecs.encode": lambda text, _: codecs.encode(text, "latin-1"),
         "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
         "torch._utils._rebuild_tensor_v2": (
@@ -74,10 +79,10 @@ def _read_unzipped(file: BinaryIO, room: int) -> Any:
             return allowed[f"{module}.{name}"]
 
         def persistent_load(self, saved: Any) -> Tensor:
-            nonlocal room
+            nonlocal unread_bytes
             _, dtype, key, _, count, view = saved
             if key not in storages:
-                if view or (room := room - count * dtype.itemsize) < 0:
+                if view or (unread_bytes := unread_bytes - count * dtype.itemsize) < 0:
                     raise ValueError("a storage does not fit the file")
                 storages[key] = torch.empty(count, dtype=dtype)
             return storages[key]

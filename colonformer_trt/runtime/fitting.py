@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import ExifTags, Image
 
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.frames import Box, Size, check_frame_size
@@ -61,7 +61,16 @@ def as_picture(image: Any) -> NDArray[np.uint8]:
     if isinstance(image, Image.Image):
         if image.mode[0] in "IF":  # converting would clip it to white
             raise InputError(f"This image has over 8 bits ({image.mode}). Give its file's path.")
-        image = np.asarray(image.convert("RGB"))
+        try:
+            rgb = np.asarray(image.convert("RGB"))
+        except OSError as error:
+            raise InputError(f"Cannot read this image: {error}.") from None
+        if image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9):
+            raise InputError(
+                "This image has a rotation tag, so its mask could lie either way. "
+                "Give PIL.ImageOps.exif_transpose(image), or its file's path."
+            )
+        image = rgb
     elif _is_tensor(image):
         image = _tensor_pixels(image.detach().cpu())
     picture = as_bytes(image)

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union
@@ -31,6 +32,10 @@ class Loaded(NamedTuple):
     weights: WeightsInfo
     bundle: Bundle | None = None
     sha256: str | None = None  # of the checkpoint, or of the bundle's graph
+
+
+def listed_models(given: Model | Iterable[Model]) -> list[Model]:
+    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else [*given]
 
 
 def model_name(model: Model) -> str:

@@ -26,7 +26,7 @@ def prepare(
 ) -> tuple[Tensor, Tensor]:
     """Turn B×H×W×4 uint8 (RGB and mask) into images and masks in 0…1, at `size`.
 
-    Unless `soft`, masks are 0 or 1.
+    Unless `soft`, masks are 0 or 1. Pixels that a fifth plane marks as ignored are −1.
     """
     planes = pixels.permute(0, 3, 1, 2) / 255
     if augmentation is None:
@@ -35,7 +35,10 @@ def prepare(
         images, masks = _move(planes, size, augmentation).split(3, dim=1)
         images = degrade(recolour(images, augmentation), augmentation)
         images, masks = as_video(images, masks, augmentation)
-    return images, (masks if soft else (masks >= 0.5).float()).contiguous()
+    polyp = masks[:, :1] if soft else (masks[:, :1] >= 0.5).float()
+    if masks.shape[1] > 1:
+        polyp = polyp.masked_fill(masks[:, 1:] >= 0.5, -1)
+    return images, polyp.contiguous()
 
 
 def _windows(

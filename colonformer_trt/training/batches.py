@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -15,11 +14,11 @@ from torch import Tensor
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.frames import Size
 from colonformer_trt.core.progress import track
-from colonformer_trt.data.datasets import Sample
 from colonformer_trt.data.images import read_image
 from colonformer_trt.data.iteration import read_ahead
 from colonformer_trt.data.masks import HALF
 from colonformer_trt.data.pixels import resize
+from colonformer_trt.data.samples import Sample
 from colonformer_trt.runtime.segmenter import Segmenter
 from colonformer_trt.training.data import TrainingData
 from colonformer_trt.training.distributed import ProcessGroup
@@ -53,7 +52,10 @@ GPU_MEMORY_SHARE = 0.25
 
 
 class ImageStore:
-    """Decodes each sample once, to H×W×4 uint8 (RGB and mask) in a nameless file in `folder`."""
+    """Decodes each sample once, to H×W×4 uint8 (RGB and mask) in a nameless file in `folder`.
+
+    If any set has ignored pixels, a fifth plane marks them.
+    """
 
     def __init__(
         self,
@@ -65,8 +67,8 @@ class ImageStore:
     ) -> None:
         samples = data.samples
         self._device = device = group.device
-        digest = hashlib.sha256()
-        decoded = read_ahead(partial(_decode, size=size), samples)
+        digest, ignoring = hashlib.sha256(), any(sample.may_ignore for sample in samples)
+        decoded = read_ahead(partial(_decode, size=size, ignoring=ignoring), samples)
         if group.is_rank_zero:
             decoded = track(decoded, "Reading images", len(samples))
         with tempfile.TemporaryFile(dir=folder if group.is_rank_zero else None) as file:
@@ -74,7 +76,7 @@ class ImageStore:
                 file.write(pixels.data)
                 digest.update(own_digest)
             file.flush()
-            shape = len(samples), size.height, size.width, 4
+            shape = len(samples), size.height, size.width, 4 + ignoring
             mapped = np.memmap(file, np.uint8, "r+", shape=shape)
         if any(data.counts[1:]):  # an unlabelled frame is stored as a polyp-free one is
             digest.update(str(data.counts).encode())
@@ -98,9 +100,12 @@ class ImageStore:
             yield pixels
 
 
-def _decode(sample: Sample, size: Size) -> tuple[np.ndarray, bytes]:
+def _decode(sample: Sample, size: Size, ignoring: bool) -> tuple[np.ndarray, bytes]:
     """The stored pixels, and their hash. Resized as at inference: bilinear, no antialiasing."""
-    mask = (sample.read_truth() > HALF).astype(np.uint8) * 255
-    planes = np.dstack([read_image(sample.image), mask])
-    pixels = cv2.resize(planes, (size.width, size.height))
+    levels, ignored = sample.read_labels()
+    planes = np.dstack([read_image(sample.image), (levels > HALF) * np.uint8(255)])
+    pixels: np.ndarray = resize(planes, size)
+    if ignoring:
+        plane = np.zeros_like(levels) if ignored is None else ignored * np.uint8(255)
+        pixels = np.dstack([pixels, resize(plane, size)])
     return pixels, hashlib.sha256(pixels.data).digest()

@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from colonformer_trt.core.errors import InputError, name_some
-from colonformer_trt.data.datasets import DataSet, find_datasets, find_frames
+from colonformer_trt.data.datasets import find_datasets, find_frames
+from colonformer_trt.data.groups import draw_groups, group_numbers, with_groups
+from colonformer_trt.data.samples import DataSet
 from colonformer_trt.training.recipe import Recipe
 
 HELD_OUT_NAME = re.compile(r"(?<![a-z])(test|val(?![a-z])|valid|valdata|valset)", re.IGNORECASE)
@@ -23,34 +25,50 @@ class TrainingData:
     """Samples are numbered in order: labelled, polyp-free, unlabelled."""
 
     def __init__(
-        self, data: Sources, recipe: Recipe, polyp_free: Sources = (), unlabelled: Sources = ()
+        self,
+        data: Sources,
+        recipe: Recipe,
+        polyp_free: Sources = (),
+        unlabelled: Sources = (),
+        groups: Path | str | None = None,
     ) -> None:
         self._recipe = recipe
-        kinds = _sets(data, masks=True), _sets(polyp_free), _sets(unlabelled)
+        given = _sets(data, masks=True)
+        kinds = (
+            [(folder, each) for folder, each in given if not each.is_polyp_free],
+            [(folder, each) for folder, each in given if each.is_polyp_free] + _sets(polyp_free),
+            _sets(unlabelled),
+        )
         if kinds[2] and not recipe.teacher:
             raise InputError("Unlabelled frames need a model to label them. Give --teacher.")
-        sets = [each for kind in kinds for _, each in kind]
+        sets = with_groups([each for kind in kinds for _, each in kind], groups)
         self.samples = [sample for each in sets for sample in each.samples]
         self.names = [f"{each.name}/{sample.name}" for each in sets for sample in each.samples]
         self._folders = [folder for kind in kinds for folder, each in kind for _ in each.samples]
-        owners = Counter(
+        readings = Counter(
             file for each in sets for file in {s.image.resolve() for s in each.samples}
         )
-        if repeated := [file for file, count in owners.items() if count > 1]:
+        if repeated := [file for file, count in readings.items() if count > 1]:
             raise InputError(
                 f"{name_some(repeated, 3)} would be read twice. Give each folder once."
             )
 
         labelled, clear = (sum(len(each.samples) for _, each in kind) for kind in kinds[:2])
         numbers = np.arange(len(self.samples))
+        is_labelled, is_unlabelled = numbers < labelled, numbers >= labelled + clear
+        is_clear = ~is_labelled & ~is_unlabelled
         held = np.zeros(len(numbers), bool)
-        for first, count in ((0, labelled), (labelled, clear)):
-            order = np.random.default_rng(recipe.seed).permutation(count)
-            held[first + order[: math.ceil(round(recipe.validation * count, 6))]] = True
         for pattern in recipe.hold_out:
             held |= self._matching(pattern, labelled + clear)
-        is_clear = (labelled <= numbers) & (numbers < labelled + clear)
-        is_unlabelled = numbers >= labelled + clear
+        owners = group_numbers(self.samples)
+        self.by_group = owners is not None and len(set(owners[is_labelled].tolist())) > 1
+        if owners is not None and self.by_group:
+            drawn = draw_groups(owners, (is_labelled, is_clear), recipe.validation, recipe.seed)
+            held = drawn | np.isin(owners, owners[held])
+        else:
+            for first, count in ((0, labelled), (labelled, clear)):
+                order = np.random.default_rng(recipe.seed).permutation(count)
+                held[first + order[: math.ceil(round(recipe.validation * count, 6))]] = True
         self.validation = numbers[held & ~is_unlabelled]  # the others are only left out
         self.polyp_free, self.others = numbers[is_clear & ~held], numbers[~is_clear & ~held]
         self.unlabelled = numbers[is_unlabelled & ~held]

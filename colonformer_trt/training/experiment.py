@@ -16,7 +16,7 @@ from colonformer_trt.training.data import TrainingData
 from colonformer_trt.training.distributed import process_group
 from colonformer_trt.training.experiment_report import Results, Scored, SettingResults
 from colonformer_trt.training.folder import RunFolder
-from colonformer_trt.training.plan import Experiment, Setting, Split, splits
+from colonformer_trt.training.plan import Experiment, Split, splits
 from colonformer_trt.training.recipe import Recipe
 from colonformer_trt.training.run import train
 from colonformer_trt.training.start import starting_point
@@ -37,6 +37,7 @@ def run_experiment(
     out: Path | str | None = None,
     *,
     name: str = "experiment",
+    groups: Path | str | None = None,
     device: str = "auto",
 ) -> Results | None:
     """Train what is not yet trained, score every run, and write `<name>-results.json` and `.html`.
@@ -50,7 +51,15 @@ def run_experiment(
     recipe, folder = recipe or Recipe(), Path(out or DEFAULT_FOLDER)
     if experiment.by_video and not any(each.knows_videos for each in experiment.settings):
         raise InputError("Folds by video need a setting with video_starts or video_pattern.")
-    plan = [_jobs(experiment, each, Path(data), recipe, folder) for each in experiment.settings]
+    plan = [
+        _jobs(
+            experiment,
+            splits(each, Path(data), experiment.by_video, groups),
+            recipe,
+            folder / "+".join(Path(name).name for name in each.train),
+        )
+        for each in experiment.settings
+    ]
     jobs = [job for own in plan for job in own]
     with process_group(device) as group:
         for job in jobs:
@@ -73,10 +82,8 @@ def run_experiment(
 
 
 def _jobs(
-    experiment: Experiment, setting: Setting, data: Path, recipe: Recipe, out: Path
+    experiment: Experiment, parts: Sequence[Split], recipe: Recipe, folder: Path
 ) -> list[_Job]:
-    folder = out / "+".join(Path(name).name for name in setting.train)
-    parts = splits(setting, data, experiment.by_video)
     return [
         _Job(
             recipe.changed(model=model, seed=seed),

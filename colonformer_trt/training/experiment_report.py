@@ -21,7 +21,7 @@ from colonformer_trt.evaluation.paper import (
 from colonformer_trt.evaluation.report import plot_curves
 from colonformer_trt.evaluation.scores import ModelScores, SetScores
 from colonformer_trt.report.page import figure_uri, write_page
-from colonformer_trt.report.table import MISSING, TextTable
+from colonformer_trt.report.table import MISSING, TextTable, write_csv
 from colonformer_trt.training.plan import Experiment, Setting
 from colonformer_trt.training.recipe import Recipe
 
@@ -49,7 +49,7 @@ class SettingResults:
         trained_on = " + ".join(self.setting.train)
         if not self.setting.folds:
             return f"Trained on {trained_on}, tested on {' + '.join(self.setting.test)}"
-        unit = "video" if self.runs[0].fold.startswith("video") else "image"
+        unit = self.runs[0].fold.partition("fold")[0].rstrip("-") or "image"
         return f"{trained_on}, {self.setting.folds} folds by {unit}"
 
     @property
@@ -104,6 +104,8 @@ class Results:
             "versions": versions("torch"),
         }
         write_json(self.json_file, summary)
+        if folds := [row for each in self.settings for row in _fold_rows(each)]:
+            write_csv(Path(f"{self.stem}-folds.csv"), ("set", "fold", "image", "group"), folds)
         plots = [
             {test: figure_uri(plot_curves(c)) for test in each.tests if (c := each.curves(test))}
             for each in self.settings
@@ -134,6 +136,11 @@ class Results:
                 ]
                 for m in methods
             }
+        for test, column in columns.items():
+            if any("false_alarm_rate" in figures for figures in column.values()):
+                header.append("False alarms" if len(columns) == 1 else f"{test}\nFalse alarms")
+                for method, row in cells.items():
+                    row.append(_cell(column.get(method, {}), "false_alarm_rate"))
         number = self.experiment.table
         return TextTable(
             f"Table {number}: {results.title}" if number else results.title,
@@ -169,13 +176,23 @@ class Results:
 
 def _average(runs: Sequence[SetScores]) -> Figures:
     figures = {}
-    for metric in HEADINGS:
-        values = [run.means[metric] for run in runs if run.means]
+    measured = {metric: [run.means[metric] for run in runs if run.means] for metric in HEADINGS}
+    measured["false_alarm_rate"] = [r for run in runs if (r := run.false_alarm_rate) is not None]
+    for metric, values in measured.items():
         if values:
             figures[metric] = statistics.fmean(values)
         if len(values) > 1:
             figures[f"{metric}_sd"] = statistics.stdev(values)
     return figures
+
+
+def _fold_rows(results: SettingResults) -> Iterator[tuple[object, ...]]:
+    """Each image, with the fold in which it is tested."""
+    for fold, sets in {run.fold: run.model.sets for run in results.runs if run.fold}.items():
+        for name, scores in sets.items():
+            yield from (
+                (name, fold, sample.image.name, sample.group) for sample in scores.dataset.samples
+            )
 
 
 def _cell(figures: Figures, metric: str) -> str:

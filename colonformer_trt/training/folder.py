@@ -36,6 +36,7 @@ class Settings(Record, frozen=True):
     hardware: str
     tools: dict[str, str]
     start: Validation | None = None  # the starting checkpoint's own scores
+    validation_by_group: bool = False
     version: int = 1  # of the checkpoint format when the run began
 
 

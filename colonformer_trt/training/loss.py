@@ -30,11 +30,11 @@ def segmentation_loss(maps: Sequence[Tensor], masks: Tensor) -> Tensor:
 
     Args:
         maps: What the network returns.
-        masks: B×1×H×W of 0 and 1, or bool. The maps are resized to them.
+        masks: B×1×H×W of 0 and 1, or bool; −1 is ignored. The maps are resized to them.
     """
-    masks = _checked(masks, maps)
-    weights = boundary_weights(masks)
-    shares = weights / weights.sum(PIXELS, keepdim=True)
+    masks, counts = _checked(masks, maps)
+    weights = boundary_weights(masks) * counts
+    shares = weights / weights.sum(PIXELS, keepdim=True).clamp(min=1)
     inside = weights * masks
     outside = weights - inside
     area = inside.sum(PIXELS)
@@ -59,13 +59,14 @@ def video_loss(maps: Sequence[Tensor], targets: Tensor, peak_penalty: float = 0.
 
     Args:
         maps: What the network returns.
-        targets: B×1×H×W masks, or a teacher's probabilities. The maps are resized to them.
+        targets: B×1×H×W masks, or a teacher's probabilities; −1 is ignored.
         peak_penalty: The weight of the term for the peak.
     """
-    targets = _checked(targets, maps)
+    targets, counts = _checked(targets, maps)
     masks = (targets >= 0.5).to(targets.dtype)
     has_polyp, weights = masks.amax(PIXELS), boundary_weights(masks)
-    near_polyp = masks + weights > 1
+    not_stray = (masks + weights > 1) | ~counts  # near a polyp, or ignored
+    weights = weights * counts
     losses = []
     for small in maps:
         logits = _enlarge(small.to(masks.dtype), *masks.shape[2:])
@@ -74,20 +75,24 @@ def video_loss(maps: Sequence[Tensor], targets: Tensor, peak_penalty: float = 0.
         overlap = (found * masks).sum(PIXELS)
         union = (found + weights * masks).sum(PIXELS) - overlap
         miss = F.softplus(-logits.masked_fill(masks == 0, -1e4).amax(PIXELS))
-        stray = F.softplus(logits.masked_fill(near_polyp, -1e4).amax(PIXELS))
+        stray = F.softplus(logits.masked_fill(not_stray, -1e4).amax(PIXELS))
         peak = torch.where(has_polyp > 0, miss + stray, CLEAR_GAIN * stray)
         mismatch = has_polyp * (1 - (overlap + 1) / (union + 1))
-        losses.append(entropy.sum(PIXELS) / weights.sum(PIXELS) + mismatch + peak_penalty * peak)
+        losses.append(
+            entropy.sum(PIXELS) / weights.sum(PIXELS).clamp(min=1) + mismatch + peak_penalty * peak
+        )
     return torch.stack(losses).sum(0).mean()
 
 
-def _checked(masks: Tensor, maps: Sequence[Tensor]) -> Tensor:
-    """As floats. Any other shape would broadcast, and 0/255 would train on nonsense."""
+def _checked(masks: Tensor, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """As floats, and where they count. Any other shape would broadcast."""
     if masks.ndim != 4 or masks.shape[:2] != maps[0].shape[:2]:
         raise InputError(f"Give a list of maps, and B×1×H×W masks; not {tuple(masks.shape)}.")
-    if masks.dtype == torch.uint8 and masks.max() > 1:  # floats are not read: a GPU would wait
+    # Reading floats on a GPU would stall every training step.
+    if not (masks.is_cuda and masks.is_floating_point()) and masks.max() > 1.001:
         raise InputError("Masks must run from 0 to 1. Give `masks > 127`.")
-    return masks.to(torch.promote_types(masks.dtype, torch.float32))
+    masks = masks.to(torch.promote_types(masks.dtype, torch.float32))
+    return masks.clamp(min=0), masks >= 0
 
 
 def _enlarge(maps: Tensor, height: int, width: int) -> Tensor:

@@ -15,8 +15,10 @@ from msgspec.structs import replace
 from colonformer_trt.core.errors import InputError, name_some
 from colonformer_trt.core.options import Record, convert
 from colonformer_trt.core.variants import Architecture
-from colonformer_trt.data.datasets import DataSet, Sample, find_datasets
+from colonformer_trt.data.datasets import find_datasets
+from colonformer_trt.data.groups import group_numbers, with_groups
 from colonformer_trt.data.images import list_visible
+from colonformer_trt.data.samples import DataSet, Sample
 from colonformer_trt.evaluation.paper import paper_set_name
 from colonformer_trt.evaluation.protocols import Protocol
 
@@ -87,10 +89,12 @@ class Split:
     test: Sequence[DataSet]
 
 
-def splits(setting: Setting, data: Path, by_video: bool) -> list[Split]:
-    train = _find(setting.train, data)
+def splits(
+    setting: Setting, data: Path, by_video: bool, groups: Path | str | None = None
+) -> list[Split]:
+    train = with_groups(_find(setting.train, data), groups)
     if not setting.folds:
-        test = _find(setting.test, data)
+        test = with_groups(_find(setting.test, data), groups)
         seen = {sample.image.resolve() for each in train for sample in each.samples}
         both = [s.image for each in test for s in each.samples if s.image.resolve() in seen]
         if both:
@@ -98,17 +102,20 @@ def splits(setting: Setting, data: Path, by_video: bool) -> list[Split]:
         return [Split("", train, test)]
     name = setting.train[0]
     samples = [sample for each in train for sample in each.samples]
-    by_video = by_video and setting.knows_videos
-    groups = [setting.video_of(sample) for sample in samples] if by_video else range(len(samples))
-    if len(set(groups)) < setting.folds:
+    owners: Sequence[object] = range(len(samples))
+    unit = "image"
+    if by_video and setting.knows_videos:
+        owners, unit = [setting.video_of(sample) for sample in samples], "video"
+    elif (numbers := group_numbers(samples)) is not None:
+        owners, unit = numbers.tolist(), "group"
+    if len(set(owners)) < setting.folds:
         raise InputError(
-            f"{name} has {len(set(groups))} {'videos' if by_video else 'images'}, "
-            f"too few for {setting.folds} folds."
+            f"{name} has {len(set(owners))} {unit}s, too few for {setting.folds} folds."
         )
-    folds = assign_folds(groups, setting.folds)
+    folds = assign_folds(owners, setting.folds)
     return [
         Split(
-            f"{'video-' if by_video else ''}fold-{fold + 1}-of-{setting.folds}",
+            f"{unit}-fold-{fold + 1}-of-{setting.folds}".removeprefix("image-"),
             [DataSet(name, [s for s, own in zip(samples, folds, strict=True) if own != fold])],
             [DataSet(name, [s for s, own in zip(samples, folds, strict=True) if own == fold])],
         )

@@ -41,7 +41,7 @@ class Augmentation(Record, frozen=True):
     hue: Annotated[float, Meta(ge=0, le=180)] = 0  # degrees, either way
     blur: Share = 0  # the share of images blurred or sharpened
     noise: Share = 0  # the largest standard deviation, on the 0 to 1 scale
-    # What video has. Each is the share of images that get it.
+    # Video effects. Each is the share of images that get it.
     motion_blur: Share = 0
     compression: Share = 0
     border: Share = 0

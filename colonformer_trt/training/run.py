@@ -68,6 +68,8 @@ class Run:
             last, kept = self.history[-1], self.kept_epoch
             facts.append(("Epoch", f"{last.epoch} of {recipe.epochs}, loss {last.loss:.4f}"))
             images = counted(len(settings.validation_images), "held-out image")
+            if settings.validation_by_group:
+                images += " of whole groups"
             if not kept:
                 facts.append(("Kept", f"THE STARTING WEIGHTS: no epoch beat them on {images}"))
             elif scores := str(self.history[kept - 1].validation):
@@ -85,6 +87,7 @@ def train(
     teacher: Model | None = None,
     polyp_free: Sources = (),
     unlabelled: Sources = (),
+    groups: Path | str | None = None,
     epochs: int | None = None,
     on_epoch: Callable[[Epoch], object] | None = None,
     resume: bool = False,
@@ -102,13 +105,17 @@ def train(
         teacher: Learn from this model's probabilities too.
         polyp_free: Folders of frames with no polyp, which take a set share of each batch.
         unlabelled: Folders of frames for the teacher to label.
+        groups: A CSV file of each image's patient. Validation then holds out whole patients.
         epochs: Passes over the data.
         on_epoch: Called on rank zero after each epoch, with its row of the log: `epoch`, `loss`,
             `learning_rate`, `seconds`, `validation_dice` and so on.
         resume: Continue an unfinished run in `out`, or return a finished one.
         device: "auto", "cuda" or "cpu".
     """
-    (start, live_start), (taught_by, live_teacher) = _named(checkpoint), _named(teacher)
+    (start, live_start), (taught_by, live_teacher) = (
+        _name_and_copy(checkpoint),
+        _name_and_copy(teacher),
+    )
     recipe = (
         Recipe.choose(
             recipe,
@@ -122,7 +129,7 @@ def train(
         .changed(teacher=taught_by, epochs=epochs)
     )
     job = _Job(
-        TrainingData(data, recipe, polyp_free, unlabelled),
+        TrainingData(data, recipe, polyp_free, unlabelled, groups),
         recipe,
         RunFolder(Path(out or f"runs/{architecture_of(recipe, live_start)}")),
         live_start,
@@ -147,7 +154,7 @@ class _Job(NamedTuple):
     on_epoch: Callable[[Epoch], object] | None
 
 
-def _named(model: Model | None) -> tuple[str | None, Checkpoint | None]:
+def _name_and_copy(model: Model | None) -> tuple[str | None, Checkpoint | None]:
     """What the recipe records: a path or, with a copy of it, a live network's hash."""
     if model is None or isinstance(model, Path | str):
         return str(model) if model else None, None
@@ -179,6 +186,11 @@ def _train(job: _Job, group: ProcessGroup) -> Run:
         raise InputError(
             f"{folder.path} holds a run on other images or masks, or with another teacher. "
             "Give the same as before, or choose another --out."
+        )
+    if earlier and earlier.validation_images != _held_out_names(data):
+        raise InputError(
+            f"{folder.path} holds a run that held out other images. "
+            "Give the same --groups as before, or choose another --out."
         )
     settings = earlier or _describe(data, recipe, _taught(info, teacher), store, group)
     if finished:
@@ -229,11 +241,16 @@ def _describe(
         processes=group.world_size,
         data_sha256=store.sha256,
         training_images=count,
-        validation_images=tuple(storable(data.names[number]) for number in data.validation),
+        validation_images=_held_out_names(data),
+        validation_by_group=data.by_group,
         hardware=torch.cuda.get_device_name(group.device) if on_gpu else cpu_name(),
         tools=versions("torch"),
         version=FORMAT_VERSION,
     )
+
+
+def _held_out_names(data: TrainingData) -> tuple[str, ...]:
+    return tuple(storable(data.names[number]) for number in data.validation)
 
 
 def _as_best(network: ColonFormer) -> dict[str, Tensor]:

@@ -35,7 +35,8 @@ def validate(
     dice, alarms = [], []
     for pixels in batches:
         images, masks = prepare(pixels, size)
-        found = resize(predict(images), masks.shape[2:]) >= 0
+        found = (resize(predict(images), masks.shape[2:]) >= 0) & (masks >= 0)
+        masks = masks.clamp(min=0)
         overlap, truth, marked = (x.sum((1, 2, 3)) for x in (found * masks, masks, found))
         dice += (2 * overlap / (truth + marked))[truth > 0].tolist()
         alarms += (marked > 0)[truth == 0].tolist()

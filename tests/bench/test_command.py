@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import time_commands
-from colonformer_trt.bench.cases import model_cases, with_baselines
+from colonformer_trt.bench.cases import checkpoint_file, model_cases, with_baselines
 from colonformer_trt.bench.prepare import export_case, find_inputs, write_pictures
 from colonformer_trt.bench.results import Benchmark
 from colonformer_trt.bench.run import benchmark
@@ -46,7 +46,10 @@ def read(path):
 
 def cases_of(models, baselines=(), checkpoints=()):
     cases = [case for model in models for case in model_cases(model, [1], False, None)]
-    return with_baselines([replace(case, baselines=baselines) for case in cases], checkpoints)
+    return with_baselines(
+        [replace(case, baselines=baselines) for case in cases],
+        dict(checkpoint_file(each, None) for each in checkpoints),
+    )
 
 
 def test_bundles_are_measured_without_torch_and_a_wrong_one_stops_no_other(

@@ -31,9 +31,9 @@ def save(path, pixels, **options):
 
 
 def touch_images(root, *names):
-    """An 8×6 black picture under each name."""
+    """An 8×6 picture of a white bar on black under each name."""
     for name in names:
-        save(root / name, np.zeros((6, 8), np.uint8))
+        save(root / name, np.pad(np.full((2, 8), 255, np.uint8), ((2, 2), (0, 0))))
 
 
 def write_set(folder, masks):

@@ -36,6 +36,9 @@ def pairs(root):
         ("images/{}.jpg", "masks/{}_mask.png", []),
         ("images/{}.jpg", "masks/{}.jpg.png", []),
         ("images/img_{}.jpg", "masks/mask_{}.png", []),
+        ("images/{}.jpg", "masks/roi-{}_final.png", []),
+        ("train_images/{}.jpg", "train_masks/{}.png", []),
+        ("JPEGImages/{}.jpg", "SegmentationClass/{}.png", ["SegmentationObject/{}.png"]),
         ("{}.jpg", "{}_Mask.png", []),
         ("{}_image.jpg", "{}_mask.png", []),
         ("images/pólipo {}.jpg", unicodedata.normalize("NFD", "masks/Pólipo {}.png"), []),
@@ -81,6 +84,7 @@ def test_the_current_folder_has_a_name(tmp_path, monkeypatch):
         (["images/1.png", "masks/1.png", "masks/1_mask.png"], r"candidate among .*1_mask\.png"),
         (["images/1.png", "images/1.jpg", "masks/1.png"], r"candidate among 1\.jpg / 1\.png"),
         (["1.tif", "p1.tif", "2.tif"], r"no mask for 2\.tif"),
+        (["images/1.png", "images/2.png", "masks/11.png", "masks/12.png"], r"no mask for 1\.png"),
         (["images/1.png"], r"no masks .*1\.png"),
         (["A/images/1.png", "A/masks/1.png", "B/images/7.png"], r"no masks .*7\.png"),
         (["masks/1.png"], r"no image for 1\.png"),
@@ -98,7 +102,7 @@ def test_faults_name_the_files(tmp_path, files, message):
 
 def test_sizes_must_agree(tmp_path):
     touch_images(tmp_path, "images/1.png")
-    save(tmp_path / "masks" / "1.png", np.zeros((8, 6), np.uint8))
+    save(tmp_path / "masks" / "1.png", np.pad(np.full((4, 4), 255, np.uint8), ((2, 2), (1, 1))))
     with pytest.raises(InputError, match=r"1\.png is 8x6 but .*1\.png is 6x8"):
         find_datasets(tmp_path)
 
@@ -123,7 +127,7 @@ def test_pairs_follow_names_whatever_the_order_and_the_gaps(names, form, data):
     found = pair_files(list(images.values()), masks.values())
     assert found.pairs == [(images[name], masks[name]) for name in names if name in masks]
     assert found.lone_images == [images[name] for name in names if name not in masks]
-    assert not found.lone_partners and not found.rivals
+    assert not found.lone_partners and not found.ambiguous
 
 
 @seeded
@@ -133,4 +137,4 @@ def test_one_folder_of_images_masks_and_contours(numbers, random):
     random.shuffle(files)
     found = pair_files(*split_mixed(files))
     assert set(found.pairs) == {(Path(f"{n}.tiff"), Path(f"p{n}.tiff")) for n in numbers}
-    assert not (found.lone_images or found.lone_partners or found.rivals)
+    assert not (found.lone_images or found.lone_partners or found.ambiguous)

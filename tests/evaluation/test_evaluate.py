@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from colonformer_trt.core.errors import InputError
-from colonformer_trt.data.datasets import DataSet, find_datasets
+from colonformer_trt.data.datasets import find_datasets
+from colonformer_trt.data.samples import DataSet
 from colonformer_trt.evaluation.evaluate import evaluate
 from colonformer_trt.evaluation.maps import MapSaver
 from colonformer_trt.evaluation.protocols import Prediction

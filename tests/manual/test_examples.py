@@ -11,6 +11,7 @@ import pytest
 
 from colonformer_trt.bench.cases import Suite
 from colonformer_trt.core.options import read_toml
+from colonformer_trt.data.declaration import Declaration
 from colonformer_trt.export.profile import Profile
 from colonformer_trt.training.plan import Experiment
 from tests.manual.pages import PAGES, blocks, fenced, page_name
@@ -23,6 +24,7 @@ STAND_INS = {
     r"ctrt-bench": "ctrt-bench --seconds 0.1 --no-compile",
     r"ctrt-train(?! --checkpoint)": "ctrt-train --scratch",
     r"ctrt-train": "ctrt-train --size 32 --epochs 1",
+    r"(split/train) --out runs": r"\1 --size 352 --batch 4 --out runs",
     r"--variant D": "--variant D --size 28",
     r"(--teacher) runs/L/model.safetensors": r"\1 XXS",
     r"--experiment": "--runs 1 --experiment",
@@ -40,7 +42,12 @@ GIVEN = {
 }
 ON_THE_GPU = "stream=stream"  # tests/runtime makes this call where there is one
 COMMAND = re.compile(r"^(?:\$ )?((?:ctrt-|torchrun ).*)", re.MULTILINE)
-SCHEMAS = {"benchmarks.md": Suite, "training.md": Experiment, "verify.md": Profile}
+SCHEMAS = {
+    "data.md": Declaration,
+    "benchmarks.md": Suite,
+    "training.md": Experiment,
+    "verify.md": Profile,
+}
 
 
 def examples(page):

@@ -1,5 +1,6 @@
 """A working folder with every file that the manual's examples name. XXS stands in for L and S."""
 
+import json
 import shutil
 
 import cv2
@@ -47,10 +48,34 @@ def _stills(folder):
     shutil.copytree(folder / "TestDataset/Kvasir/images", folder / "frames")
     shutil.copytree(folder / "TestDataset/CVC-300", folder / "Centre2")
     shutil.copytree(folder / "TrainDataset", folder / "MyFrames")
+    _coco(folder)
     for name in ("seq1_1", "seq1_2", "seq2_1"):
         _write_image(folder / f"normal/{name}.png", np.full((64, 64, 3), (60, 60, 150), np.uint8))
     for name in ("photo.jpg", "frame.png"):
         _write_image(folder / name, synthetic_scene(STILL, 0)[0][..., ::-1])
+
+
+def _coco(folder):
+    images, annotations, rows = [], [], ["image,patient", "normal,P0"]
+    for seed in range(40, 58):
+        picture, lump = synthetic_scene(STILL, seed)
+        _write_image(folder / f"MyExport/{seed}.jpg", picture[..., ::-1])
+        (outline,), _ = cv2.findContours(
+            lump.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE
+        )
+        size = {"width": STILL.width, "height": STILL.height}
+        images.append({"id": seed, "file_name": f"{seed}.jpg", **size})
+        annotations.append(
+            {"image_id": seed, "category_id": 1, "segmentation": [outline.ravel().tolist()]}
+        )
+        rows.append(f"{seed}.jpg,P{seed % 6}")
+    coco = {
+        "images": images,
+        "annotations": annotations,
+        "categories": [{"id": 1, "name": "polyp"}],
+    }
+    _write(folder / "MyExport/annotations.json", json.dumps(coco).encode())
+    _write(folder / "patients.csv", "\n".join(rows).encode())
 
 
 def _videos(folder):

@@ -84,6 +84,13 @@ def test_files_pil_images_and_tensors_give_the_arrays_result(segment, small_chec
     frames = [file, str(file), image, image.convert("RGBA"), tensor, planes, planes / 255]
     for result in (*map(segment, frames), *segment.stream(frames), *segment.images(frames)):
         np.testing.assert_array_equal(result.logits, segment(PICTURE).logits)
+    (exif := Image.Exif())[274] = 3
+    image.save(tmp_path / "turned.png", exif=exif)
+    with (
+        pytest.raises(InputError, match="rotation tag"),
+        Image.open(tmp_path / "turned.png") as turned,
+    ):
+        segment(turned)
     with pytest.raises(InputError, match="always read as RGB"):
         segment(file, channels="bgr")
     fixed = plain_segmenter(small_checkpoint, frame=FrameFormat(Size.of(PICTURE), "bgr"))

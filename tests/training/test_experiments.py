@@ -7,7 +7,7 @@ import pytest
 
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.options import read_toml
-from colonformer_trt.data.datasets import Sample
+from colonformer_trt.data.samples import Sample
 from colonformer_trt.training.plan import Experiment, Setting, assign_folds, splits
 from tests.support import ROOT
 from tests.training.polyps import write_set

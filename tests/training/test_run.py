@@ -17,7 +17,8 @@ from colonformer_trt.core.errors import CheckFailed, InputError
 from colonformer_trt.core.files import sha256
 from colonformer_trt.core.packaged import packaged_weights
 from colonformer_trt.core.variants import Architecture
-from colonformer_trt.data.datasets import DataSet, find_datasets
+from colonformer_trt.data.datasets import find_datasets
+from colonformer_trt.data.samples import DataSet
 from colonformer_trt.model.checkpoint import load_checkpoint
 from colonformer_trt.training import run as run_module
 from colonformer_trt.training.folder import STATE, RunFolder

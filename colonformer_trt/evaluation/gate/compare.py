@@ -120,11 +120,14 @@ class _Totals:
         outcome = self.agreement.add(pair.expected, pair.found)
         picture = pair.picture
         if picture.set_name is not None and picture.truth is not None:
-            expected, found = self._masks(pair)
+            counts = np.True_ if picture.ignored is None else ~picture.ignored
+            expected, found = (mask & counts for mask in self._masks(pair))
             self.dice.add(picture.set_name, picture.truth, expected, found)
             if pair.as_trained is not None:
                 as_trained = _mask(pair.as_trained, 0.0, pair.fitted)  # a probability of 0.5
-                self.checkpoint_dice.add(picture.set_name, picture.truth, as_trained, found)
+                self.checkpoint_dice.add(
+                    picture.set_name, picture.truth, as_trained & counts, found
+                )
         if len(self.worst) < WORST_SHOWN or outcome.rank < self.worst[-1].outcome.rank:
             insort(self.worst, self._worst_frame(pair, outcome), key=lambda one: one.outcome.rank)
             del self.worst[WORST_SHOWN:]
@@ -141,7 +144,7 @@ class _Totals:
         return [_mask(each, self._threshold, pair.fitted) for each in (pair.expected, pair.found)]
 
     def _worst_frame(self, pair: _Pair, outcome: FrameAgreement) -> WorstFrame:
-        name, rgb, _, truth = pair.picture
+        name, rgb, _, truth, _ = pair.picture
         small, expected, found = (shrink(one, THUMBNAIL_SIDE) for one in (rgb, *self._masks(pair)))
         truth = None if truth is None else shrink(truth, THUMBNAIL_SIDE)
         return WorstFrame(name, outcome, pair.fitted.graph_input, small, expected, found, truth)

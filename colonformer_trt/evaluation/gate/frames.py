@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterator
 from itertools import islice
+from os.path import relpath
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +19,8 @@ from colonformer_trt.data.datasets import find_datasets, has_masks
 from colonformer_trt.data.footage import find_footage
 from colonformer_trt.data.images import read_image
 from colonformer_trt.data.iteration import read_ahead
-from colonformer_trt.data.masks import read_mask
+from colonformer_trt.data.masks import HALF
+from colonformer_trt.data.samples import Sample
 from colonformer_trt.data.video import clock_text
 
 
@@ -27,12 +29,7 @@ class Picture(NamedTuple):
     rgb: NDArray[np.uint8]
     set_name: str | None = None  # set if there is a truth
     truth: NDArray[np.bool_] | None = None
-
-
-class _Still(NamedTuple):
-    image: Path
-    mask: Path | None = None
-    set_name: str | None = None
+    ignored: NDArray[np.bool_] | None = None
 
 
 class GateData:
@@ -46,13 +43,13 @@ class GateData:
         self._root = self.path.parent if self.path.is_file() else self.path
         images, self._videos = find_footage(self.path)
         if images and self.path.is_dir() and has_masks(self.path):
-            self._stills = [
-                _Still(sample.image, sample.mask, storable(dataset.name))
+            self._stills: list[tuple[Sample, str | None]] = [
+                (sample, storable(dataset.name))
                 for dataset in find_datasets(self.path)
                 for sample in dataset.samples[::every]
             ]
         else:
-            self._stills = [_Still(image) for image in images[::every]]
+            self._stills = [(Sample(image.stem, image, None), None) for image in images[::every]]
 
     def __iter__(self) -> Iterator[Picture]:
         yield from read_ahead(self._read, self._stills)
@@ -86,17 +83,17 @@ class GateData:
 
     def sha256(self) -> str:
         """Of the files' contents, so that a copy elsewhere has the same hash."""
-        lines = [
-            " ".join(sha256(file) for file in (still.image, still.mask) if file)
-            for still in self._stills
-        ]
+        lines = [" ".join(sample.hashes()) for sample, _ in self._stills]
         lines += [f"{sha256(video.path)} {self._every}" for video in self._videos]
         digest = hashlib.sha256()
         for line in sorted(lines):
             digest.update(f"{line}\n".encode())
         return digest.hexdigest()
 
-    def _read(self, still: _Still) -> Picture:
-        name = storable(still.image.relative_to(self._root).as_posix())
-        truth = read_mask(still.mask) if still.mask else None
-        return Picture(name, read_image(still.image), still.set_name, truth)
+    def _read(self, still: tuple[Sample, str | None]) -> Picture:
+        sample, set_name = still
+        name = storable(Path(relpath(sample.image, self._root)).as_posix())
+        if not sample.mask:
+            return Picture(name, read_image(sample.image))
+        levels, ignored = sample.read_labels()
+        return Picture(name, read_image(sample.image), set_name, levels > HALF, ignored)

@@ -34,7 +34,19 @@ _DEFAULTS: dict[str, tuple[float, float, float]] = {  # FP32, FP16, INT8
 
 
 class GateLimits(Record, frozen=True):
-    """A profile's `[gate]` table. A key that is left out keeps its precision's default."""
+    """The gate's limits, as in a profile's `[gate]` table. None keeps the precision's default.
+
+    Args:
+        mean_agreement: The least mean Dice between the two models' masks.
+        worst_agreement: The same, on the worst frame.
+        lesions_lost: The most regions of the reference's that the bundle may miss.
+        lesions_added: The most that it may add.
+        dice_loss: The most that mean Dice against the ground truth may fall, on any set.
+        small_dice_loss: The same, for polyps under 5% of the frame.
+        checkpoint_dice_loss: The same, against the checkpoint at its own size and threshold.
+        speck_margin: How far a tiny region's logits may move before it counts as a lesion.
+        lesion_frames: The fewest frames in which the reference must see a lesion.
+    """
 
     mean_agreement: _Share | None = None
     worst_agreement: _Share | None = None

@@ -1,12 +1,14 @@
 """The parity gate, from paths to a result recorded in the manifest."""
 
 import os
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 from colonformer_trt.core.bundle import Bundle
 from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.options import convert
 from colonformer_trt.evaluation.gate.compare import run_gate
 from colonformer_trt.evaluation.gate.frames import GateData
 from colonformer_trt.evaluation.gate.limits import GateLimits
@@ -19,11 +21,11 @@ from colonformer_trt.runtime.loader import Model
 
 
 def verify(
-    bundle: Path | str,
+    bundle: Bundle | Path | str,
     reference: Model,
     data: Path | str,
     *,
-    limits: GateLimits | None = None,
+    limits: GateLimits | Mapping[str, float] | None = None,
     backend: str = "auto",
     every: int = 1,
     record: bool = True,
@@ -31,7 +33,7 @@ def verify(
     """Run a bundle against its reference on real frames. A failure is returned, not raised.
 
     Args:
-        bundle: The bundle's folder.
+        bundle: The bundle, or its folder.
         reference: Its checkpoint, packaged model or live network; or an FP32 bundle of it, which
             needs no torch.
         data: Images, a video, a labelled set, or a folder of sets.
@@ -40,6 +42,9 @@ def verify(
         every: Take each nth frame only.
         record: Store the result, passed or not, in the bundle's manifest.
     """
+    if isinstance(limits, Mapping):
+        limits = convert(limits, GateLimits, "limits")
+    bundle = bundle.path if isinstance(bundle, Bundle) else bundle
     opened = Bundle.open(bundle)
     require_trained(opened.manifest.weights, bundle)
     if record and not os.access(opened.path, os.W_OK):

@@ -19,7 +19,7 @@ from colonformer_trt.runtime.predict.names import File, result_names
 
 Kind = Literal["image", "video", "camera"]
 
-_UNREAD_SUFFIXES = (".dcm", ".dicom", ".heic", ".heif", ".avif", ".gif", ".jp2", ".jxl")
+_UNREAD_SUFFIXES = (".heic", ".heif", ".avif", ".gif", ".jp2", ".jxl")
 _STREAM = re.compile(r"(rtsps?|rtmp|rtp|udp|tcp|srt|https?)://(?:[^/]*@)?([^/?]*)", re.IGNORECASE)
 
 
@@ -89,8 +89,10 @@ def _files(path: Path, *, several: bool) -> list[tuple[Path, str]]:
         _leave_out("as sub-folders", folders)
         return [(file, "") for file in files]
     groups = [each for each in find_layouts(path) if not _holds_results(each.folder, path)]
-    if sets := [each for each in groups if each.masks and each.images]:
-        _leave_out("beside the labelled sets", (each.folder for each in groups if not each.masks))
+    if sets := [each for each in groups if each.is_labelled and each.images]:
+        _leave_out(
+            "beside the labelled sets", (each.folder for each in groups if not each.is_labelled)
+        )
         own_name = (path.absolute().name,) * several
         return [
             (image, "".join(f"{part}/" for part in each.folder.relative_to(path).parts or own_name))
