@@ -8,6 +8,7 @@ from colonformer_trt.core.bundle import (
     GRAPH,
     KNOWN_FRAME,
     KNOWN_LOGITS,
+    KNOWN_THUMBNAIL,
     MANIFEST,
     Bundle,
     read_manifest,
@@ -29,7 +30,7 @@ def write_toy_bundle(path, frame=NV12, batch=2, threshold=0.5, trained=True):
     """A bundle that is made at once, for tests of copying and checking.
 
     Every byte of the frame's windows counts towards its logits, in exact arithmetic. A frame of
-    zeros gives infinite logits.
+    zeros gives infinite logits. The thumbnail is a grid of the view's bytes.
     """
     weights = WeightsInfo(Architecture("XXS"), "toy", "none", Size(32, 32), trained=trained)
     contract = make_contract(weights, frame=frame, batch=batch, threshold=threshold)
@@ -39,7 +40,7 @@ def write_toy_bundle(path, frame=NV12, batch=2, threshold=0.5, trained=True):
         f"{types[tensor.dtype]}{list(tensor.shape)} {tensor.name}"
         for tensor in (contract.input, *contract.outputs)
     )
-    mask, logits, score, area = (tensor.name for tensor in contract.outputs)
+    mask, logits, score, area, thumbnail = (tensor.name for tensor in contract.outputs)
     right, below = size.width - view.x - view.width, size.height - view.y - view.height
     graph = onnx.parser.parse_model(f"""
         <ir_version: 10, opset_import: ["" : 19]>
@@ -68,17 +69,24 @@ def write_toy_bundle(path, frame=NV12, batch=2, threshold=0.5, trained=True):
             {score} = Sigmoid (peak)
             count = ReduceSum <keepdims = 0> (marks, plane)
             {area} = Cast <to = 6> (count)
+            {thumbnail} = Gather <axis = 1> (values, places)
         }}""")
     signs = np.zeros((*frame.shape, 16), np.float32)
     for window in frame.windows:
         part = signs[window.slices]
         part[...] = np.random.default_rng(window.y).choice([-1, 1], part.shape)
     graph.graph.initializer.append(onnx.numpy_helper.from_array(signs.reshape(-1, 16), "signs"))
+    (rows, columns), (_, width, depth) = view.slices, frame.shape
+    y, x = (np.linspace(each.start, each.stop - 1, 32).astype(np.int64) for each in (rows, columns))
+    places = (y[:, None] * width + x) * depth
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(places, "places"))
     path.mkdir()
     (path / GRAPH).write_bytes(graph.SerializeToString())
     known = noise(frame, batch, seed=1)
     known.tofile(path / KNOWN_FRAME)
-    cpu_session(path / GRAPH).run([logits], {"frame": known})[0].tofile(path / KNOWN_LOGITS)
+    answers = cpu_session(path / GRAPH).run([logits, thumbnail], {"frame": known})
+    for answer, name in zip(answers, (KNOWN_LOGITS, KNOWN_THUMBNAIL), strict=True):
+        answer.tofile(path / name)
     manifest = Manifest(
         weights=weights,
         checkpoint_sha256=None,

@@ -12,13 +12,21 @@ from msgspec.structs import replace
 
 from colonformer_trt.core.errors import CheckFailed, InputError, name_some
 from colonformer_trt.core.files import atomic_file, check_writable, pretty_json, sha256
-from colonformer_trt.core.manifest import FORMAT_VERSION, Check, Manifest, barring_checks
+from colonformer_trt.core.manifest import (
+    FORMAT_VERSION,
+    Check,
+    Contract,
+    Manifest,
+    Tensor,
+    barring_checks,
+)
 
 MANIFEST = "manifest.json"
 GRAPH = "model.onnx"
 ENGINE = "engine.plan"
 KNOWN_FRAME = "known_frame.bin"
 KNOWN_LOGITS = "known_logits.bin"
+KNOWN_THUMBNAIL = "known_thumbnail.bin"
 
 _BLANK_DIGEST = "0" * 64
 _EXPORT_AGAIN = "Copy the bundle again, or make it again with ctrt-export."
@@ -39,6 +47,12 @@ class _Safety(msgspec.Struct):
     checks: list[object]
 
 
+def known_files(contract: Contract) -> dict[str, Tensor]:
+    """The files of the known answer, and what each holds."""
+    files = {KNOWN_FRAME: contract.input, KNOWN_LOGITS: contract.outputs[1]}
+    return files | ({KNOWN_THUMBNAIL: contract.outputs[4]} if contract.has_thumbnail else {})
+
+
 @dataclass(frozen=True)
 class Bundle:
     path: Path
@@ -48,9 +62,8 @@ class Bundle:
     def open(cls, path: Path | str, *, check_engine: bool = True) -> "Bundle":
         """Read a bundle. `check_engine=False` is for callers about to replace the engine."""
         bundle = cls(Path(path), read_manifest(Path(path)))
-        needed = {GRAPH, KNOWN_FRAME, KNOWN_LOGITS} | (
-            {ENGINE} if bundle.manifest.engine else set()
-        )
+        known = known_files(bundle.manifest.contract)
+        needed = {GRAPH, *known} | ({ENGINE} if bundle.manifest.engine else set())
         if bundle.manifest.files.keys() != needed:
             raise InputError(
                 f"{bundle.path / MANIFEST} is damaged (its hashes are not those of a bundle's "
@@ -65,8 +78,7 @@ class Bundle:
                 raise InputError(f"{file} is missing. {cure}")
             if sha256(file) != digest:
                 raise InputError(f"{file} was edited or cut short: its hash differs. {cure}")
-        contract = bundle.manifest.contract
-        for name, tensor in ((KNOWN_FRAME, contract.input), (KNOWN_LOGITS, contract.outputs[1])):
+        for name, tensor in known.items():
             if (file := bundle.path / name).stat().st_size != tensor.nbytes:
                 raise InputError(
                     f"{file} does not have the size that the manifest implies. {_EXPORT_AGAIN}"
@@ -114,7 +126,7 @@ def check_replaceable(path: Path) -> None:
     if not path.is_dir():
         raise InputError(f"{path} is a file. Give --out a folder.")
     names = {entry.name for entry in path.iterdir() if not _is_leftover(entry.name)}
-    foreign = names - {MANIFEST, GRAPH, ENGINE, KNOWN_FRAME, KNOWN_LOGITS}
+    foreign = names - {MANIFEST, GRAPH, ENGINE, KNOWN_FRAME, KNOWN_LOGITS, KNOWN_THUMBNAIL}
     if not foreign and KNOWN_LOGITS not in names:
         foreign = names  # another tool's model.onnx or manifest.json
     if foreign:

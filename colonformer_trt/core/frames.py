@@ -64,6 +64,11 @@ class Box(Record, frozen=True):
         """Rows and columns, to index an image."""
         return slice(self.y, self.y + self.height), slice(self.x, self.x + self.width)
 
+    def union(self, other: "Box") -> "Box":
+        x, y = min(self.x, other.x), min(self.y, other.y)
+        right = max(self.x + self.width, other.x + other.width)
+        return Box(x, y, right - x, max(self.y + self.height, other.y + other.height) - y)
+
     def check_inside(self, size: Size) -> None:
         fits = self.x + self.width <= size.width and self.y + self.height <= size.height
         if not fits or min(self.x, self.y) < 0 or min(self.width, self.height) < 1:

@@ -16,7 +16,9 @@ Precision = Literal["fp32", "fp16", "int8"]
 EngineLibrary = Literal["tensorrt", "tensorrt_rtx"]
 
 INPUT_NAME = "frame"
-OUTPUT_NAMES = ("mask", "logits", "score", "area")
+OUTPUT_NAMES = ("mask", "logits", "score", "area", "thumbnail")
+THUMBNAIL_CELLS = 32  # on each side
+THUMBNAIL_TOLERANCE = 0.5  # levels of 255
 UNTRAINED_PREFIX = "untrained_"
 GATE = "Parity gate"
 # A reference of other weights, precision or frames may differ through no fault of the bundle's.
@@ -48,12 +50,14 @@ class Contract(Record, frozen=True):
     network_size: Size
     threshold: float  # the mask is 1 where the probability is at least this, else 0
     input: Tensor
-    outputs: tuple[Tensor, Tensor, Tensor, Tensor]  # in the order of OUTPUT_NAMES
+    outputs: tuple[Tensor, ...]  # in the order of OUTPUT_NAMES; version 1 has no thumbnail
 
     def check_consistent(self) -> None:
         """Buffers are sized from the frame, so the tensors must agree with it."""
         if not self.input.shape or not 1 <= self.batch <= MAX_BATCH:
             raise InputError(f"the batch must be from 1 to {MAX_BATCH}")
+        if len(self.outputs) not in (4, 5):
+            raise InputError("there must be four or five outputs")
         if not 0 < self.threshold < 1:
             raise InputError("the threshold must lie between 0 and 1")
         batch, size, cells = self.batch, self.frame.size, self.outputs[1].shape[-2:]
@@ -63,14 +67,19 @@ class Contract(Record, frozen=True):
             ("float32", (batch, 1, *cells)),
             ("float32", (batch,)),
             ("int32", (batch,)),
+            ("float32", (batch, THUMBNAIL_CELLS, THUMBNAIL_CELLS)),
         )
-        for tensor, form in zip((self.input, *self.outputs), expected, strict=True):
+        for tensor, form in zip((self.input, *self.outputs), expected, strict=False):
             if (tensor.dtype, tensor.shape) != form:
                 raise InputError(f"{tensor.name} does not fit the frame")
 
     @property
     def batch(self) -> int:
         return self.input.shape[0]
+
+    @property
+    def has_thumbnail(self) -> bool:
+        return len(self.outputs) == len(OUTPUT_NAMES)
 
     @property
     def logit_threshold(self) -> float:
@@ -94,7 +103,7 @@ def make_contract(
     taken = frame or FrameFormat(size)
     cells = weights.architecture.logits_size(size)
     prefix = "" if weights.trained else UNTRAINED_PREFIX
-    mask, logits, score, area = (prefix + name for name in OUTPUT_NAMES)
+    mask, logits, score, area, thumbnail = (prefix + name for name in OUTPUT_NAMES)
     return Contract(
         frame=taken,
         fixed_frame=frame is not None,
@@ -106,6 +115,7 @@ def make_contract(
             Tensor(logits, "float32", (batch, 1, cells.height, cells.width)),
             Tensor(score, "float32", (batch,)),
             Tensor(area, "int32", (batch,)),
+            Tensor(thumbnail, "float32", (batch, THUMBNAIL_CELLS, THUMBNAIL_CELLS)),
         ),
     )
 

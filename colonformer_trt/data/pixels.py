@@ -1,6 +1,7 @@
 """Presenting an RGB picture as the frame that a bundle takes, for checks and scoring."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 import cv2
 import numpy as np
@@ -51,6 +52,31 @@ def encode_frame(image: NDArray[np.uint8], frame: FrameFormat) -> NDArray[np.uin
         halved = cv2.addWeighted(chroma[::2], 0.5, chroma[1::2], 0.5, 0)
         return np.vstack([luma, halved])[..., None]
     return np.dstack([chroma, luma] if frame.pixel_format == "uyvy" else [luma, chroma])
+
+
+def yuv_to_rgb(planes: Iterable[NDArray[np.uint8]], color: Color, size: Size) -> NDArray[np.uint8]:
+    """Resize Y, U and V, and then convert them, in the graph's order."""
+    yuv = cv2.merge([resize(plane, size) for plane in planes])
+    return np.asarray(cv2.transform(yuv, _yuv_to_rgb(color)))
+
+
+@cache
+def _yuv_to_rgb(color: Color) -> NDArray[np.float64]:
+    return np.linalg.inv(np.vstack([rgb_to_yuv(color), [0, 0, 0, 1]]))[:3]
+
+
+def sample_view(data: NDArray[np.uint8], frame: FrameFormat) -> NDArray[np.uint8]:
+    """A small colour picture of the view, from a frame's bytes. RGB formats keep their order."""
+    size, layout, (rows, columns) = Size(128, 128), frame.pixel_format, frame.view.slices
+    if frame.color is None:
+        return resize(data[rows, columns], size)[..., :3]
+    chroma = data[frame.windows[-1].slices]
+    if layout == "nv12":
+        planes = data[rows, columns, 0], chroma[:, ::2, 0], chroma[:, 1::2, 0]
+    else:
+        luma = layout.index("y")
+        planes = data[rows, columns, luma], chroma[:, ::2, 1 - luma], chroma[:, 1::2, 1 - luma]
+    return yuv_to_rgb(planes, frame.color, size)
 
 
 def fill_batch(frames: list[NDArray[np.uint8]], batch: int) -> NDArray[np.uint8]:

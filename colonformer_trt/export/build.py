@@ -10,9 +10,8 @@ from msgspec.structs import replace
 from colonformer_trt.core.bundle import (
     ENGINE,
     GRAPH,
-    KNOWN_FRAME,
-    KNOWN_LOGITS,
     Bundle,
+    known_files,
     read_manifest,
 )
 from colonformer_trt.core.errors import CheckFailed, InputError
@@ -40,7 +39,7 @@ def build(bundle: Path | str, target: str | None = None) -> Bundle:
     chosen = require_target(target)
     with tempfile.TemporaryDirectory() as folder:
         trial = Bundle(Path(folder), replace(_without_engine(old.manifest), checks=()))
-        for name in (GRAPH, KNOWN_FRAME, KNOWN_LOGITS):
+        for name in (GRAPH, *known_files(old.manifest.contract)):
             shutil.copyfile(old.path / name, trial.path / name)
         built = add_engine(trial, chosen, old.path).manifest
         with atomic_file(old.path / ENGINE) as partial:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from colonformer_trt.core.bundle import ENGINE, GRAPH, Bundle
 from colonformer_trt.core.errors import CtrtError, InputError
-from colonformer_trt.core.manifest import INPUT_NAME, OUTPUT_NAMES, Contract, Precision, Tensor
+from colonformer_trt.core.manifest import INPUT_NAME, Contract, Precision, Tensor
 from colonformer_trt.core.progress import progress
 from colonformer_trt.data.pixels import fill_batch
 from colonformer_trt.engine.builder import build_engine
@@ -169,7 +169,7 @@ def _run_engine(model: ir.Model, frames: NDArray[np.uint8], bundle: Bundle) -> d
     library, contract = library_for(bundle), bundle.manifest.contract
     probes = [
         Tensor(str(value.name), "float32", value.shape.numpy())
-        for value in model.graph.outputs[len(OUTPUT_NAMES) :]
+        for value in model.graph.outputs[len(contract.outputs) :]
         if value.shape is not None
     ]
     with tempfile.TemporaryDirectory() as folder:

@@ -5,14 +5,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from msgspec.structs import replace
 
 from colonformer_trt.core.bundle import (
     GRAPH,
     KNOWN_FRAME,
     KNOWN_LOGITS,
+    KNOWN_THUMBNAIL,
     Bundle,
     check_replaceable,
+    known_files,
     read_manifest,
 )
 from colonformer_trt.core.environment import versions
@@ -40,6 +43,7 @@ from colonformer_trt.graph.editing import serialize
 from colonformer_trt.graph.macs import count_macs
 from colonformer_trt.model.checkpoint import Checkpoint
 from colonformer_trt.model.cost import plain_cost
+from colonformer_trt.model.deploy.frames import Preprocess, Thumbnail
 from colonformer_trt.runtime.loader import Model
 
 
@@ -231,6 +235,10 @@ def _write(
     (folder / GRAPH).write_bytes(serialize(graph.model))
     (folder / KNOWN_FRAME).write_bytes(known.frames.tobytes())
     (folder / KNOWN_LOGITS).write_bytes(known.logits.astype("<f4").tobytes())
+    # From PyTorch, so that the graph's own is checked as the bundle opens.
+    image = Preprocess(contract, checkpoint.info)(torch.tensor(known.frames))
+    thumbnail = Thumbnail(contract, checkpoint.info)(image).numpy()
+    (folder / KNOWN_THUMBNAIL).write_bytes(thumbnail.astype("<f4").tobytes())
     plain = plain_cost(checkpoint.info.architecture, contract.network_size)
     manifest = Manifest(
         weights=replace(checkpoint.info, origin=checkpoint.shared_origin),
@@ -242,7 +250,7 @@ def _write(
         cost=Cost(*plain, graph_macs=count_macs(graph.model)),
         known_answer_tolerance=logit_tolerance(precision, float(np.abs(known.logits).max())),
         gate_limits=settings.gate.given,
-        files={name: sha256(folder / name) for name in (GRAPH, KNOWN_FRAME, KNOWN_LOGITS)},
+        files={name: sha256(folder / name) for name in (GRAPH, *known_files(contract))},
         tools=versions("torch", "onnx", "onnxscript", "onnxsim", "onnxruntime"),
         checks=graph.checks,
     )

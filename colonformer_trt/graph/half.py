@@ -20,7 +20,9 @@ SMALLEST_SAFE = 2.0**-14
 def always_fp32(node: ir.Node) -> bool:
     """Frame handling, and the axial products: unscaled sums that any frame might overflow."""
     module = module_of(node)
-    return module.startswith(("preprocess", "postprocess")) or module.endswith(".products")
+    return module.startswith(("preprocess", "postprocess", "thumbnail")) or module.endswith(
+        ".products"
+    )
 
 
 def unsafe_nodes(model: ir.Model, ranges: Mapping[str, float]) -> list[str]:

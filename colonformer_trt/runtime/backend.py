@@ -21,6 +21,7 @@ class Outputs(NamedTuple):
     logits: NDArray[np.float32]
     score: NDArray[np.float32]
     area: NDArray[np.int32]
+    thumbnail: NDArray[np.float32] | None = None  # a version 1 bundle has none
 
 
 class Backend(Protocol):

@@ -1,11 +1,17 @@
-"""The test that every backend must pass on opening a bundle. It covers all four outputs."""
+"""The test that every backend must pass on opening a bundle. It covers every output."""
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from colonformer_trt.core.bundle import KNOWN_FRAME, KNOWN_LOGITS, Bundle
-from colonformer_trt.core.manifest import SCORE_TOLERANCE, Contract, logit_tolerance
+from colonformer_trt.core.bundle import KNOWN_FRAME, KNOWN_LOGITS, KNOWN_THUMBNAIL, Bundle
+from colonformer_trt.core.manifest import (
+    SCORE_TOLERANCE,
+    THUMBNAIL_TOLERANCE,
+    Contract,
+    logit_tolerance,
+)
 from colonformer_trt.data.pixels import resize
 from colonformer_trt.runtime.backend import Backend, Outputs
 from colonformer_trt.runtime.result import sigmoid
@@ -34,24 +40,36 @@ class KnownAnswer(NamedTuple):
     logit_error: float
     tolerance: float
     outputs: OutputErrors
+    thumbnail_error: float
 
     @property
     def fault(self) -> str | None:
         """What is wrong, or None if the backend passes."""
-        if self.logit_error <= self.tolerance:
-            return self.outputs.fault
-        return f"logits are off by {self.logit_error:.3g}, and the limit is {self.tolerance:.3g}"
+        if not self.logit_error <= self.tolerance:
+            return (
+                f"logits are off by {self.logit_error:.3g}, and the limit is {self.tolerance:.3g}"
+            )
+        if not self.thumbnail_error <= THUMBNAIL_TOLERANCE:
+            return f"its thumbnail is off by {self.thumbnail_error:.3g}"
+        return self.outputs.fault
 
 
 def run_known_answer(backend: Backend, bundle: Bundle) -> KnownAnswer:
-    """Every batch slot has a frame of its own. The bundle stores logits, and the rest follows."""
+    """Every batch slot has a frame of its own. The mask, score and area follow from the logits."""
     manifest = bundle.manifest
     contract = manifest.contract
     frames = np.fromfile(bundle.path / KNOWN_FRAME, np.uint8).reshape(contract.input.shape)
     outputs = backend.submit(list(frames), mask=True)()
-    error = np.abs(outputs.logits.ravel() - np.fromfile(bundle.path / KNOWN_LOGITS, "<f4")).max()
-    errors = output_errors(outputs, contract.batch, contract)
-    return KnownAnswer(float(error), manifest.known_answer_tolerance, errors)
+
+    def error(found: NDArray[np.float32], name: str) -> float:
+        return float(np.abs(found.ravel() - np.fromfile(bundle.path / name, "<f4")).max())
+
+    return KnownAnswer(
+        error(outputs.logits, KNOWN_LOGITS),
+        manifest.known_answer_tolerance,
+        output_errors(outputs, contract.batch, contract),
+        0.0 if outputs.thumbnail is None else error(outputs.thumbnail, KNOWN_THUMBNAIL),
+    )
 
 
 def output_errors(outputs: Outputs, count: int, contract: Contract) -> OutputErrors:

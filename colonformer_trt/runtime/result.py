@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from colonformer_trt.core.errors import CheckFailed
 from colonformer_trt.core.frames import Box, Size
 from colonformer_trt.core.manifest import Contract
+from colonformer_trt.data.picture import has_picture
 from colonformer_trt.data.pixels import resize
 from colonformer_trt.runtime.backend import Outputs
 from colonformer_trt.runtime.regions import Runs, find_runs
@@ -48,12 +49,14 @@ class Result:
         view: Box,
         *,
         mask_on_gpu: bool = False,
+        thumbnail: NDArray[np.float32] | None = None,
     ) -> None:
         self.size, self.view = size, view
         self._wait, self._index = wait, index
         self._threshold = contract.logit_threshold
         # Otherwise the frame was resized on the host, and the graph's mask has the wrong size.
         self._graph_fits = (size, view) == (contract.frame.size, contract.frame.view)
+        self._host_thumbnail = thumbnail
         self._mask_on_gpu, self._was_read = mask_on_gpu, False
 
     def __repr__(self) -> str:
@@ -86,6 +89,20 @@ class Result:
     def logits(self) -> NDArray[np.float32]:
         """The network's own small map, which covers `view`."""
         return self._outputs.logits[self._index, 0]
+
+    @property
+    def thumbnail(self) -> NDArray[np.float32] | None:
+        """32×32 mean levels over the view. None for a GPU frame through a version 1 bundle."""
+        thumbnails = self._outputs.thumbnail
+        return self._host_thumbnail if thumbnails is None else thumbnails[self._index]
+
+    @cached_property
+    def has_picture(self) -> bool | None:
+        """False for black, a flat colour, test bars or a "no signal" screen. None if unknown.
+
+        Without a picture, an empty mask does not mean that there is no polyp.
+        """
+        return None if self.thumbnail is None else has_picture(self.thumbnail)
 
     @cached_property
     def score(self) -> float:

@@ -15,6 +15,8 @@ from colonformer_trt.core.frames import Box, BoxLike, Size
 from colonformer_trt.core.manifest import Tensor
 from colonformer_trt.core.options import choose
 from colonformer_trt.data.iteration import batched
+from colonformer_trt.data.picture import thumbnail_of
+from colonformer_trt.data.pixels import sample_view
 from colonformer_trt.runtime.fitting import Fitted, as_bytes, as_picture, fit, is_encoded
 from colonformer_trt.runtime.gpu_arrays import device_image, stream_handle
 from colonformer_trt.runtime.gpu_backend import GpuBackend
@@ -167,8 +169,15 @@ class Segmenter:
         self._check_unread(threading.get_ident())
         wait = self.backend.submit([each.graph_input for each in batch])
         return [
-            Result(wait, i, self.contract, each.size, each.view) for i, each in enumerate(batch)
+            Result(wait, i, self.contract, size, view, thumbnail=self._missing_thumbnail(frame))
+            for i, (frame, size, view) in enumerate(batch)
         ]
+
+    def _missing_thumbnail(self, frame: NDArray[np.uint8]) -> NDArray[np.float32] | None:
+        """For a graph that makes none. It cannot wait, as the caller may overwrite the frame."""
+        if self.contract.has_thumbnail:
+            return None
+        return thumbnail_of(sample_view(frame, self.contract.frame))
 
     def _prepare(self, frame: Any, channels: str | None, crop: BoxLike | None) -> Fitted:
         taken, fixed = self.contract.frame, self.contract.fixed_frame

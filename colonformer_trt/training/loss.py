@@ -25,14 +25,15 @@ def boundary_weights(masks: Tensor) -> Tensor:
     return 1 + BOUNDARY_GAIN * (local - masks).abs()
 
 
-def segmentation_loss(maps: Sequence[Tensor], masks: Tensor) -> Tensor:
+def segmentation_loss(maps: Sequence[Tensor], masks: Tensor, *, check_range: bool = True) -> Tensor:
     """The paper's equations 1 to 5, summed over the maps and averaged over the images.
 
     Args:
         maps: What the network returns.
         masks: B×1×H×W of 0 and 1, or bool; −1 is ignored. The maps are resized to them.
+        check_range: Refuse values over 1. It waits for the GPU, so a CUDA graph cannot hold it.
     """
-    masks, counts = _checked(masks, maps)
+    masks, counts = _checked(masks, maps, check_range)
     weights = boundary_weights(masks) * counts
     shares = weights / weights.sum(PIXELS, keepdim=True).clamp(min=1)
     inside = weights * masks
@@ -51,7 +52,9 @@ def segmentation_loss(maps: Sequence[Tensor], masks: Tensor) -> Tensor:
     return torch.stack(losses).sum(0).mean()
 
 
-def video_loss(maps: Sequence[Tensor], targets: Tensor, peak_penalty: float = 0.1) -> Tensor:
+def video_loss(
+    maps: Sequence[Tensor], targets: Tensor, peak_penalty: float = 0.1, *, check_range: bool = True
+) -> Tensor:
     """Weighted cross-entropy, weighted IoU on frames with a polyp, and a term for the peak.
 
     One marked pixel is a false alarm, and a polyp with none is a miss, but neither moves a mean
@@ -61,8 +64,9 @@ def video_loss(maps: Sequence[Tensor], targets: Tensor, peak_penalty: float = 0.
         maps: What the network returns.
         targets: B×1×H×W masks, or a teacher's probabilities; −1 is ignored.
         peak_penalty: The weight of the term for the peak.
+        check_range: As for `segmentation_loss`.
     """
-    targets, counts = _checked(targets, maps)
+    targets, counts = _checked(targets, maps, check_range)
     masks = (targets >= 0.5).to(targets.dtype)
     has_polyp, weights = masks.amax(PIXELS), boundary_weights(masks)
     not_stray = (masks + weights > 1) | ~counts  # near a polyp, or ignored
@@ -84,12 +88,11 @@ def video_loss(maps: Sequence[Tensor], targets: Tensor, peak_penalty: float = 0.
     return torch.stack(losses).sum(0).mean()
 
 
-def _checked(masks: Tensor, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+def _checked(masks: Tensor, maps: Sequence[Tensor], check_range: bool) -> tuple[Tensor, Tensor]:
     """As floats, and where they count. Any other shape would broadcast."""
     if masks.ndim != 4 or masks.shape[:2] != maps[0].shape[:2]:
         raise InputError(f"Give a list of maps, and B×1×H×W masks; not {tuple(masks.shape)}.")
-    # Reading floats on a GPU would stall every training step.
-    if not (masks.is_cuda and masks.is_floating_point()) and masks.max() > 1.001:
+    if check_range and masks.max() > 1.001:
         raise InputError("Masks must run from 0 to 1. Give `masks > 127`.")
     masks = masks.to(torch.promote_types(masks.dtype, torch.float32))
     return masks.clamp(min=0), masks >= 0

@@ -83,9 +83,9 @@ class TrainingStep:
         images, masks = prepare(pixels, size, self.recipe.augmentation, soft=is_video)
         maps = self.predict(self.forward, images)
         loss = (
-            video_loss(maps, masks, self.recipe.peak_penalty)
+            video_loss(maps, masks, self.recipe.peak_penalty, check_range=False)
             if is_video
-            else segmentation_loss(maps, masks)
+            else segmentation_loss(maps, masks, check_range=False)
         )
         loss.backward()
         if self.recipe.clip_value:

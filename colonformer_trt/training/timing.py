@@ -61,7 +61,7 @@ def _plain_step(network: ColonFormer, recipe: Recipe) -> Callable[[Tensor, Size]
     def step(pixels: Tensor, size: Size) -> None:
         images, masks = prepare(pixels, size, recipe.augmentation)
         optimizer.zero_grad()
-        segmentation_loss(network(images.contiguous()), masks).backward()
+        segmentation_loss(network(images.contiguous()), masks, check_range=False).backward()
         if recipe.clip_value:
             torch.nn.utils.clip_grad_value_(network.parameters(), recipe.clip_value)
         optimizer.step()

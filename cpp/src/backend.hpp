@@ -25,6 +25,7 @@ struct Outputs {
   const float* logits;
   const float* score;
   const int32_t* area;
+  const float* thumbnail = nullptr;  // 32 x 32 for each frame; a version 1 bundle has none
 };
 
 class Backend {

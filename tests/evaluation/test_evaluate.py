@@ -120,7 +120,9 @@ def test_masks_on_two_scales_are_refused(data, maps, name, level):
 
 
 def test_faint_maps_of_a_polyp_free_set_raise_no_alarm(tmp_path):
-    (free,) = find_datasets(write_set(tmp_path / "free", {"a": rows(0)}))
+    folder = write_set(tmp_path / "free", {"a": rows(0)})
+    (folder / "dataset.toml").write_text('polyp_free = ["."]')
+    (free,) = find_datasets(folder)
     faint = Prediction(rows(9) * np.float32(1 / 255))
     list(MapSaver(tmp_path / "saved").saving(free, iter([faint])))
     assert evaluate(data=free, predictions=tmp_path / "saved").sets["free"].false_alarms == 0
@@ -173,6 +175,7 @@ def test_a_fold_given_as_a_data_set(data, maps):
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_only_polyp_free_frames(tmp_path, ctrt, maps):
     data = write_set(tmp_path / "clear", {"quiet": rows(0), "alarm": rows(0)})
+    (data / "dataset.toml").write_text('polyp_free = ["."]')
     outputs = "--json", tmp_path / "a.json", "--report", tmp_path / "a.html"
     done = ctrt("eval", "--predictions", maps, "--data", data, *outputs)
     assert done.code == 0 and "Dice" not in done.out

@@ -44,7 +44,13 @@ def test_the_graph_is_plain_onnx(small_bundle):
     onnx.checker.check_model(model, full_check=True)
     assert [(each.domain, each.version) for each in model.opset_import] == [("", 19)]
     assert model.ir_version == 10
-    assert [each.name for each in model.graph.output] == ["mask", "logits", "score", "area"]
+    assert [each.name for each in model.graph.output] == [
+        "mask",
+        "logits",
+        "score",
+        "area",
+        "thumbnail",
+    ]
     assert b"/colonformer_trt/" not in b"".join(
         node.SerializeToString() for node in model.graph.node
     )

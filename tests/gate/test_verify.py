@@ -112,7 +112,10 @@ def test_a_wrong_mask_fails_though_the_logits_are_right(reference, data, tmp_pat
     assert verify(bundle, reference, data).breaches == ["stray_pixels"]
 
 
-@pytest.mark.parametrize(("output", "breach"), [("score", "score_error"), ("area", "stray_pixels")])
+@pytest.mark.parametrize(
+    ("output", "breach"),
+    [("score", "score_error"), ("area", "stray_pixels"), ("thumbnail", "thumbnail_error")],
+)
 def test_a_wrong_score_or_area_fails_and_bars(good, reference, data, output, breach):
     result = verify(spoil_output(good, output), reference, data)
     assert (result.breaches, result.check.bars_use) == ([breach], True)

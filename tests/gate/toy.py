@@ -3,7 +3,7 @@
 import numpy as np
 import onnx.parser
 
-from colonformer_trt.core.bundle import GRAPH, KNOWN_FRAME, KNOWN_LOGITS, Bundle
+from colonformer_trt.core.bundle import GRAPH, KNOWN_FRAME, KNOWN_LOGITS, KNOWN_THUMBNAIL, Bundle
 from colonformer_trt.core.files import sha256
 from colonformer_trt.core.frames import Size
 from colonformer_trt.core.manifest import Cost, Manifest, make_contract
@@ -49,7 +49,8 @@ def toy_bundle(path, body=HEALTHY, *, mask_from="logits", batch=1, frame=None, *
     text = f"""
     <ir_version: 10, opset_import: ["": 19]>
     toy (uint8[{batch},{rows},{columns},3] frame) => (uint8[{batch},{rows},{columns}] mask,
-        float[{batch},1,32,32] logits, float[{batch}] score, int32[{batch}] area)
+        float[{batch},1,32,32] logits, float[{batch}] score, int32[{batch}] area,
+        float[{batch},32,32] thumbnail)
     <float[1,3,1,1] red = {{{red}}}, float[1] bias = {{-50}}, float gain = {{0.1}},
      float zero = {{0}}, float[4] eightfold = {{1,1,8,8}}, int64[1] channel = {{1}},
      int64[2] sides = {{1,2}}, int64[2] start = {{{view.y},{view.x}}},
@@ -72,12 +73,15 @@ def toy_bundle(path, body=HEALTHY, *, mask_from="logits", batch=1, frame=None, *
         area = Cast<to=6>(count)
         peak = ReduceMax<keepdims=0>(flat, sides)
         score = Sigmoid(peak)
+        thumbnail = ReduceMean<keepdims=0>(cells, channel)
     }}"""
     path.mkdir()
     onnx.save(onnx.shape_inference.infer_shapes(onnx.parser.parse_model(text)), path / GRAPH)
-    known = np.zeros(contract.input.shape, np.uint8)
+    known = np.full(contract.input.shape, 100, np.uint8)
     known.tofile(path / KNOWN_FRAME)
-    OnnxBackend(path / GRAPH, contract).submit(list(known))().logits.tofile(path / KNOWN_LOGITS)
+    answer = OnnxBackend(path / GRAPH, contract).submit(list(known))()
+    answer.logits.tofile(path / KNOWN_LOGITS)
+    answer.thumbnail.tofile(path / KNOWN_THUMBNAIL)
     defaults = {
         "weights": weights,
         "checkpoint_sha256": "c" * 64,

@@ -169,6 +169,9 @@ def test_polyp_free_frames_train_but_not_alone(polyp_folder, tmp_path):
         cv2.imwrite(str(mask), np.zeros((64, 64), np.uint8))
     assert np.isfinite(train(data, TOY, tmp_path / "run").history[0].loss)
     cv2.imwrite(str(last), np.zeros((64, 64), np.uint8))
+    with pytest.raises(InputError, match=r"No image of .* has a polyp"):
+        train(data, TOY, tmp_path / "none")
+    (data / "dataset.toml").write_text('polyp_free = ["."]')
     with pytest.raises(InputError, match="No mask shows a polyp"):
         train(data, TOY, tmp_path / "none")
 

@@ -72,9 +72,10 @@ def run_gate(
             totals.add(pair)
     # JSON has no NaN or infinity, and the manifest must stay readable.
     worst_float = float(np.finfo(np.float32).max)
-    measured = totals.measured | {
-        "known_answer_error": known.logit_error if known.logit_error < worst_float else worst_float,
-        "damaged_videos": data.damaged_videos,
+    errors = {"known_answer_error": known.logit_error, "thumbnail_error": known.thumbnail_error}
+    measured = totals.measured | {"damaged_videos": data.damaged_videos}
+    measured |= {
+        name: error if error < worst_float else worst_float for name, error in errors.items()
     }
     # A reference that is another model may differ through no fault of the bundle's.
     differences = list(_differences(manifest, reference))

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import asdict
 
-from colonformer_trt.core.manifest import SCORE_TOLERANCE, Manifest, Precision
+from colonformer_trt.core.manifest import SCORE_TOLERANCE, THUMBNAIL_TOLERANCE, Manifest, Precision
 from colonformer_trt.core.options import Record
 
 _Share = Annotated[float, Meta(ge=0, le=1)]
@@ -29,6 +29,7 @@ _DEFAULTS: dict[str, tuple[float, float, float]] = {  # FP32, FP16, INT8
     "non_finite_frames": (0, 0, 0),
     "stray_pixels": (0, 0, 0),
     "score_error": (SCORE_TOLERANCE,) * 3,
+    "thumbnail_error": (THUMBNAIL_TOLERANCE,) * 3,
     "damaged_videos": (0, 0, 0),
 }
 

@@ -59,6 +59,7 @@ _MEASURES = {
     "small_dice_loss": ("Dice lost on small polyps", ".5f"),
     "checkpoint_dice_loss": ("Dice lost against the checkpoint as trained", ".5f"),
     "stray_pixels": ("Mask pixels at odds with the logits", ".0f"),
+    "thumbnail_error": ("Thumbnail against the known answer", ".2g"),
     "score_error": ("Score at odds with the logits", ".2g"),
     "known_answer_error": ("Known-answer error", ".3g"),
     "lesion_frames": ("Frames with a lesion", ".0f"),

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from colonformer_trt.core.frames import Color, FrameFormat, Size, luma_weights, turning_pixels
-from colonformer_trt.core.manifest import Contract
+from colonformer_trt.core.manifest import THUMBNAIL_CELLS, Contract
 from colonformer_trt.core.variants import WeightsInfo
 from colonformer_trt.model.decoder import resize
 from colonformer_trt.model.deploy.folds import constant
@@ -129,6 +129,31 @@ class Preprocess(nn.Module):
             image = ((image[:, None] * self.matrix).sum(2) + self.offset).clamp(0, 255)
         image = image * self.scale
         return image if self.shift is None else image + self.shift
+
+
+class Thumbnail(nn.Module):
+    """The view's mean level from 0 to 255, in each cell of a grid. It shows if there is a picture.
+
+    The first product also undoes the input's scaling and averages the channels.
+    """
+
+    def __init__(self, contract: Contract, weights: WeightsInfo) -> None:
+        super().__init__()
+        size = contract.network_size
+        self.rows = constant(torch.cat([85 * std * _means(size.height) for std in weights.std], 1))
+        self.columns = constant(_means(size.width).T)
+        self.offset = 85 * sum(weights.mean)
+
+    def forward(self, image: Tensor) -> Tensor:  # B, 3, H, W
+        levels = self.rows @ image.flatten(1, 2) @ self.columns
+        return levels + self.offset if self.offset else levels
+
+
+def _means(pixels: int) -> Tensor:
+    """Cells × pixels: the share of each cell that each pixel covers."""
+    edges = torch.arange(THUMBNAIL_CELLS + 1, dtype=torch.float64) * pixels / THUMBNAIL_CELLS
+    covered = (edges[:, None] - torch.arange(pixels)).clamp(0, 1)
+    return covered.diff(dim=0) * THUMBNAIL_CELLS / pixels
 
 
 class Postprocess(nn.Module):

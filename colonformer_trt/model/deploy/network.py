@@ -1,4 +1,4 @@
-"""The model as it is deployed: a frame's bytes in; mask, logits, score and area out."""
+"""The model as it is deployed: a frame's bytes in; mask, logits, score, area and thumbnail out."""
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from colonformer_trt.model.checkpoint import Checkpoint
 from colonformer_trt.model.deploy import dino
 from colonformer_trt.model.deploy.decoder import MlpDecoder, SparseUPerDecoder, UPerDecoder
 from colonformer_trt.model.deploy.encoder import rewrite_encoder
-from colonformer_trt.model.deploy.frames import Postprocess, Preprocess
+from colonformer_trt.model.deploy.frames import Postprocess, Preprocess, Thumbnail
 from colonformer_trt.model.deploy.refinement import rewrite_refiners
 from colonformer_trt.model.network import ColonFormer
 
@@ -24,13 +24,15 @@ class Deployed(nn.Module):
         self.preprocess = Preprocess(contract, checkpoint.info)
         self.network = _rewritten(checkpoint.network, contract) if rewrite else checkpoint.network
         self.postprocess = Postprocess(contract)
+        self.thumbnail = Thumbnail(contract, checkpoint.info) if contract.has_thumbnail else None
         self.eval()
 
-    def forward(self, frame: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def forward(self, frame: Tensor) -> tuple[Tensor, ...]:
         dtype = next(self.network.parameters()).dtype
-        logits = self.network(self.preprocess(frame).to(dtype))[-1].float()
+        image = self.preprocess(frame)
+        logits = self.network(image.to(dtype))[-1].float()
         mask, score, area = self.postprocess(logits)
-        return mask, logits, score, area
+        return mask, logits, score, area, *([self.thumbnail(image)] if self.thumbnail else [])
 
 
 @torch.no_grad()

@@ -60,7 +60,9 @@ enum {
   COLONFORMER_PIXEL_BGRA = 4,
   COLONFORMER_PIXEL_UYVY = 5,
   COLONFORMER_PIXEL_YUYV = 6,
-  COLONFORMER_PIXEL_NV12 = 7
+  COLONFORMER_PIXEL_NV12 = 7,
+  COLONFORMER_PIXEL_P010 = 8,
+  COLONFORMER_PIXEL_V210 = 9
 };
 
 typedef int32_t colonformer_log_level;
@@ -83,6 +85,9 @@ typedef struct colonformer_contract {
   float threshold;             /* the mask is 1 where the probability is at least this, else 0 */
   colonformer_backend backend; /* the one that runs: never AUTO */
   const char* description;     /* "TensorRT 10.3.0.30 on Orin (sm87)" */
+  const char* model_sha256;    /* of model.onnx, in hexadecimal */
+  int32_t passed_gate;         /* 1 if the latest parity gate against its own weights passed */
+  int32_t interlaced;          /* 1 if the network reads the top field only */
 } colonformer_contract;
 
 typedef struct colonformer_plane {

@@ -1,0 +1,64 @@
+"""Following regions from frame to frame. The C library has the same rules."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from colonformer_trt.core.frames import Box
+
+MOST_REGIONS = 32  # of a frame, largest first; more is noise
+MOST_TRACKS = 64
+_REACH = 20  # each box is grown by the view's width over this, which allows for motion
+
+
+@dataclass
+class Track:
+    """One thing that is followed.
+
+    Args:
+        number: From 1, and never used again.
+        box: Where it was last seen.
+        score: Its highest probability in the latest frame; 0 if it was not there.
+        area: Its share of the view in that frame.
+        seen_ms: When it was last there.
+        confirmed: It has lasted, so it holds the alarm up.
+        shown: It met the thresholds in force in the latest frame.
+    """
+
+    number: int
+    box: Box
+    seen_ms: float
+    score: float = 0.0
+    area: float = 0.0
+    confirmed: bool = False
+    shown: bool = False
+    contrary_since_ms: float | None = None  # since when `shown` has differed from `confirmed`
+
+
+def match(
+    tracks: Sequence[Track], found: dict[int, Box], box: Box, view_width: int
+) -> Track | None:
+    """The track that a region continues. `found` has this frame's boxes so far, by track number.
+
+    A region that touches a track's part in this frame is another piece of it. Otherwise confirmed
+    tracks choose first, so that a speck cannot take a polyp's place.
+    """
+    reach, best, best_rank = view_width // _REACH, None, (False, 0.0)
+    for track in tracks:
+        if track.number in found:
+            overlap = _overlap(box, found[track.number], reach // 4)
+        else:
+            overlap = _overlap(box, track.box, reach)
+        if overlap and (rank := (track.confirmed, overlap)) > best_rank:
+            best, best_rank = track, rank
+    return best
+
+
+def _overlap(a: Box, b: Box, reach: int) -> float:
+    """Intersection over union, once each box is grown by `reach` on every side."""
+    grown = 2 * reach
+    width = min(a.x + a.width, b.x + b.width) - max(a.x, b.x) + grown
+    height = min(a.y + a.height, b.y + b.height) - max(a.y, b.y) + grown
+    if width <= 0 or height <= 0:
+        return 0.0
+    both = (a.width + grown) * (a.height + grown) + (b.width + grown) * (b.height + grown)
+    return width * height / (both - width * height)
