@@ -7,7 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from colonformer_trt.core.bundle import ENGINE, GRAPH, KNOWN_FRAME, KNOWN_LOGITS, MANIFEST
+from colonformer_trt.core.bundle import (
+    ENGINE,
+    GRAPH,
+    KNOWN_FRAME,
+    KNOWN_LOGITS,
+    KNOWN_THUMBNAIL,
+    MANIFEST,
+)
 from colonformer_trt.core.manifest import FORMAT_VERSION, EngineInfo
 from tests.bundles import BARRING, reseal, spoil_output, write_toy_bundle
 
@@ -57,10 +64,10 @@ def set_field(keys, value, path):
     (path / MANIFEST).write_text(blank.replace("0" * 64, seal, 1))
 
 
-def shift_last_logit(error, path):
-    logits = np.fromfile(path / KNOWN_LOGITS, "<f4")
-    logits[-1] += error
-    logits.tofile(path / KNOWN_LOGITS)
+def shift_last_value(name, error, path):
+    values = np.fromfile(path / name, "<f4")
+    values[-1] += error
+    values.tofile(path / name)
     reseal(path)
 
 
@@ -73,13 +80,13 @@ DAMAGE = {
     "empty": lambda whole: b"",
     "changed": lambda whole: whole[:-1] + bytes([whole[-1] ^ 1]),
 }
-for name in (GRAPH, ENGINE, KNOWN_FRAME, KNOWN_LOGITS):
+for name in (GRAPH, ENGINE, KNOWN_FRAME, KNOWN_LOGITS, KNOWN_THUMBNAIL):
     cure = "ctrt-build '.*café 1'" if name == ENGINE else "ctrt-export"
     for how, change in DAMAGE.items():
         add(f"{name} {how}", partial(edit, name, change), f"{name} was edited or cut short.*{cure}")
     add(f"{name} missing", partial(remove, name), f"{name} is missing.*{cure}")
     add(f"{name} a folder", partial(remove, name, leave_folder=True), f"{name} is missing.*{cure}")
-for name in (KNOWN_FRAME, KNOWN_LOGITS):
+for name in (KNOWN_FRAME, KNOWN_LOGITS, KNOWN_THUMBNAIL):
     halve = partial(edit, name, lambda whole: whole[: len(whole) // 2], seal=True)
     add(f"{name} too small", halve, f"{name} does not have the size")
 
@@ -121,6 +128,10 @@ for keys, value, cause in (
     ("contract/frame/crop", {"x": 40, "y": 0, "width": 20, "height": 8}, "crop"),
     ("contract/input/shape/0", 65, "batch must be"),
     ("contract/outputs/3/dtype", "float32", "area does not fit"),
+    ("contract/outputs/4/shape/1", 16, "thumbnail does not fit"),
+    ("contract/outputs/4", ..., "hashes are not"),
+    ("contract/outputs", [], "four or five outputs"),
+    (f"files/{KNOWN_THUMBNAIL}", ..., "hashes are not"),
 ):
     add(f"{keys} = {value}", partial(set_field, keys, value), f"{MANIFEST} is damaged.*{cause}")
 add("untrained", partial(set_field, "weights/trained", False), "untrained weights")
@@ -135,7 +146,11 @@ for name, (checks, barred) in BARRING.items():
         )
 for error in (0.01, np.nan):
     cause = re.escape(f"logits are off by {error}, and the limit is 0.001")
-    add(f"last logit off by {error}", partial(shift_last_logit, error), cause, WRONG_ANSWER)
+    shift = partial(shift_last_value, KNOWN_LOGITS, error)
+    add(f"last logit off by {error}", shift, cause, WRONG_ANSWER)
+for error in (2, np.nan):
+    shift = partial(shift_last_value, KNOWN_THUMBNAIL, error)
+    add(f"last cell off by {error}", shift, f"its thumbnail is off by {error}", WRONG_ANSWER)
 for name in ("mask", "area", "score"):
     cause = f"known-answer test: its .*{name}.* at odds with its logits"
     add(f"wrong {name}", partial(spoil_output, name=name), cause, WRONG_ANSWER)

@@ -77,7 +77,8 @@ void check_fields(const json& object, size_t known) {
 }
 
 void read_frame(const json& frame, colonformer_contract& to) {
-  check_fields(frame, 4);
+  check_fields(frame, 4 + frame.count("interlaced"));  // version 1 has no such field
+  to.interlaced = frame.value("interlaced", false);
   const PixelFormat& format = find_pixel_format(frame.at("pixel_format").get<std::string>());
   to.width = bounded(frame.at("size").at("width"), "the width", 1, kMaxPixels);
   to.height = bounded(frame.at("size").at("height"), "the height", 1, kMaxPixels / to.width);
@@ -118,6 +119,9 @@ void read_contract(const json& contract, Bundle& bundle) {
   read_frame(contract.at("frame"), to);
   const json& input = contract.at("input");
   const json& outputs = contract.at("outputs");
+  if (outputs.size() != 4 && outputs.size() != 5) {
+    throw Damage("there must be four or five outputs");
+  }
   const json& logits = outputs.at(1).at("shape");
   const int64_t batch = bounded(input.at("shape").at(0), "the batch", 1, kMaxBatch);
   to.batch = static_cast<size_t>(batch);
@@ -135,6 +139,10 @@ void read_contract(const json& contract, Bundle& bundle) {
       read_tensor(outputs.at(1), Dtype::float32, {batch, 1, to.logits_height, to.logits_width}),
       read_tensor(outputs.at(2), Dtype::float32, {batch}),
       read_tensor(outputs.at(3), Dtype::int32, {batch})};
+  if (outputs.size() == 5) {
+    bundle.tensors.push_back(
+        read_tensor(outputs.at(4), Dtype::float32, {batch, kThumbnailCells, kThumbnailCells}));
+  }
 }
 
 // The manifest's own hash is that of its text, with the hash's 64 digits read as zeros.
@@ -163,6 +171,7 @@ json read_manifest(const Bundle& bundle) {
 
 void check_files(const Bundle& bundle, const std::map<std::string, std::string>& digests) {
   std::vector<const char*> needed{kGraph, kKnownFrame, kKnownLogits};
+  if (bundle.has_thumbnail()) needed.push_back(kKnownThumbnail);
   if (bundle.engine) needed.push_back(kEngine);
   const auto is_listed = [&](const char* name) { return digests.count(name) > 0; };
   if (digests.size() != needed.size() || !std::all_of(needed.begin(), needed.end(), is_listed)) {
@@ -219,6 +228,12 @@ void refuse_if_barred(const fs::path& folder, const json& checks) {
   }
 }
 
+bool passed_latest_gate(const json& checks) {
+  const auto is_gate = [](const json& check) { return check.at("name") == "Parity gate"; };
+  const auto latest = std::find_if(checks.rbegin(), checks.rend(), is_gate);
+  return latest != checks.rend() && latest->at("passed").get<bool>();
+}
+
 Bundle read_bundle(const fs::path& folder) {
   check_folder(folder);
   Bundle bundle;
@@ -240,6 +255,8 @@ Bundle read_bundle(const fs::path& folder) {
          "Export again with --checkpoint, or train with ctrt-train.");
   }
   refuse_if_barred(folder, manifest.at("checks"));
+  bundle.contract.passed_gate = passed_latest_gate(manifest.at("checks"));
+  manifest.at("files").at(kGraph).get_to(bundle.model_sha256);
   return bundle;
 }
 

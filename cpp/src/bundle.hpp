@@ -3,7 +3,6 @@
 
 #include <colonformer/colonformer.h>
 
-#include <array>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -15,8 +14,11 @@ inline constexpr const char* kGraph = "model.onnx";
 inline constexpr const char* kEngine = "engine.plan";
 inline constexpr const char* kKnownFrame = "known_frame.bin";
 inline constexpr const char* kKnownLogits = "known_logits.bin";
+inline constexpr const char* kKnownThumbnail = "known_thumbnail.bin";
 inline constexpr const char* kExportAgain =
     "Copy the bundle again, or make it again with ctrt-export.";
+
+inline constexpr int kThumbnailCells = 32;  // on each side
 
 enum class Dtype { uint8, int32, float32 };
 
@@ -29,8 +31,8 @@ struct Tensor {
   size_t bytes() const { return count() * (dtype == Dtype::uint8 ? 1 : 4); }
 };
 
-// The graph's input, then its outputs.
-enum TensorIndex : size_t { kFrame, kMask, kLogits, kScore, kArea, kTensorCount };
+// The graph's input, then its outputs. A version 1 bundle has no thumbnail.
+enum TensorIndex : size_t { kFrame, kMask, kLogits, kScore, kArea, kThumbnail };
 
 struct EngineInfo {
   std::string library;  // "tensorrt" or "tensorrt_rtx"
@@ -50,12 +52,14 @@ struct Bundle {
 
   std::string read(const char* name) const;
   std::string build_command() const;
+  bool has_thumbnail() const { return tensors.size() > kThumbnail; }
   // What the graph reads of a frame: the crop, and its chroma.
   std::vector<Window> windows() const;
 
   std::filesystem::path folder;
-  colonformer_contract contract{};  // without its backend and description
-  std::array<Tensor, kTensorCount> tensors{};
+  colonformer_contract contract{};  // without its backend, description and hash
+  std::string model_sha256;
+  std::vector<Tensor> tensors;
   double known_answer_tolerance = 0;
   std::optional<EngineInfo> engine;
 };

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "job.hpp"
 #include "messages.hpp"
@@ -12,6 +11,7 @@ namespace {
 
 constexpr double kTie = 1e-3;  // of the largest logit: so near the threshold, either is right
 constexpr double kScoreTolerance = 1e-3;
+constexpr double kThumbnailTolerance = 0.5;  // levels of 255
 
 double sigmoid(double logit) { return 1 / (1 + std::exp(-logit)); }
 
@@ -29,12 +29,12 @@ std::string read_known(const Bundle& bundle, const char* name, TensorIndex tenso
 }
 
 // NaN if any difference is.
-float largest_error(const float* logits, const std::string& known) {
+float largest_error(const float* found, const std::string& known) {
   std::vector<float> expected(known.size() / sizeof(float));
-  std::memcpy(expected.data(), known.data(), known.size());
+  std::copy(known.begin(), known.end(), reinterpret_cast<char*>(expected.data()));
   float largest = 0;
   for (size_t at = 0; at < expected.size(); ++at) {
-    const float error = std::abs(logits[at] - expected[at]);
+    const float error = std::abs(found[at] - expected[at]);
     if (std::isnan(error)) return error;
     largest = std::max(largest, error);
   }
@@ -127,6 +127,8 @@ std::string known_answer_fault(Backend& backend, const Bundle& bundle) {
   const colonformer_contract& contract = bundle.contract;
   const std::string pixels = read_known(bundle, kKnownFrame, kFrame);
   const std::string expected = read_known(bundle, kKnownLogits, kLogits);
+  const std::string thumbnail =
+      bundle.has_thumbnail() ? read_known(bundle, kKnownThumbnail, kThumbnail) : "";
   std::vector<uint8_t> marks(bundle.tensors[kMask].bytes());
   const size_t frame_size = pixels.size() / contract.batch;
   const size_t mask_size = marks.size() / contract.batch;
@@ -145,6 +147,10 @@ std::string known_answer_fault(Backend& backend, const Bundle& bundle) {
   const double error = largest_error(outputs.logits, expected);
   if (!(error <= bundle.known_answer_tolerance)) {
     return text("logits are off by ", error, ", and the limit is ", bundle.known_answer_tolerance);
+  }
+  const double thumbnail_error = largest_error(outputs.thumbnail, thumbnail);
+  if (!(thumbnail_error <= kThumbnailTolerance)) {
+    return text("its thumbnail is off by ", thumbnail_error);
   }
   const size_t count = bundle.tensors[kLogits].count() / contract.batch;
   for (size_t slot = 0; slot < contract.batch; ++slot) {

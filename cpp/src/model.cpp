@@ -72,6 +72,8 @@ Model::Model(const Bundle& bundle, colonformer_backend wanted)
   backend_ = open_backend(bundle, contract_.backend);
   description_ = backend_->description();
   contract_.description = description_.c_str();
+  model_sha256_ = bundle.model_sha256;
+  contract_.model_sha256 = model_sha256_.c_str();
   if (const std::string fault = known_answer_fault(*backend_, bundle); !fault.empty()) {
     const std::string cure =
         contract_.backend == COLONFORMER_BACKEND_TENSORRT

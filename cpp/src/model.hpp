@@ -25,7 +25,7 @@ class Model {
 
   colonformer_contract contract_;
   std::unique_ptr<Backend> backend_;
-  std::string description_;
+  std::string description_, model_sha256_;
   Job job_;
   size_t count_ = 0;          // frames in the last call
   std::vector<bool> unread_;  // for each: enqueued, and its logits not yet checked

@@ -50,7 +50,7 @@ class OnnxBackend final : public Backend {
 
   Outputs wait() override {
     return {session_.data<float>(kLogits), session_.data<float>(kScore),
-            session_.data<int32_t>(kArea)};
+            session_.data<int32_t>(kArea), session_.data<float>(kThumbnail)};
   }
 
  private:

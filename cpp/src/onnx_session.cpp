@@ -63,7 +63,7 @@ void OnnxSession::bind(TensorIndex tensor, void* memory) {
 
 void OnnxSession::run() {
   session_.Run(run_options_, &names_[kFrame], &bound_[kFrame], 1, &names_[kMask], &bound_[kMask],
-               kTensorCount - kMask);
+               tensors_.size() - kMask);
 }
 
 }  // namespace ctrt

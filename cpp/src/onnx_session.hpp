@@ -17,13 +17,14 @@ class OnnxSession {
 
   size_t bytes(TensorIndex tensor) const { return tensors_[tensor].bytes(); }
 
+  // Null for an output that the graph lacks.
   template <typename Element>
   Element* data(TensorIndex tensor) {
-    return buffers_[tensor].GetTensorMutableData<Element>();
+    return tensor < buffers_.size() ? buffers_[tensor].GetTensorMutableData<Element>() : nullptr;
   }
 
  private:
-  std::array<Tensor, kTensorCount> tensors_;
+  std::vector<Tensor> tensors_;
   Ort::Env environment_{ORT_LOGGING_LEVEL_ERROR, "colonformer"};
   Ort::RunOptions run_options_;
   Ort::Session session_;

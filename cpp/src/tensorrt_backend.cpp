@@ -44,7 +44,7 @@ class TensorRTBackend final : public Backend {
     allocate(bundle);
     engine_ = new Engine(bundle);
     context_.own(engine_, std::default_delete<Engine>());
-    for (size_t tensor = 0; tensor < kTensorCount; ++tensor) {
+    for (size_t tensor = 0; tensor < bundle.tensors.size(); ++tensor) {
       engine_->bind(bundle.tensors[tensor], reinterpret_cast<void*>(buffer_ + offsets_[tensor]));
     }
     // The first launch sets things up in ways that cannot be captured.
@@ -79,15 +79,16 @@ class TensorRTBackend final : public Backend {
       cu_.check(cu_.cuEventSynchronize(done_));
       running_ = false;
     }
-    return {on_host<float>(kLogits), on_host<float>(kScore), on_host<int32_t>(kArea)};
+    return {on_host<float>(kLogits), on_host<float>(kScore), on_host<int32_t>(kArea),
+            on_host<float>(kThumbnail)};
   }
 
  private:
   // All tensors share one buffer. The small outputs come last, so that one copy fetches them.
   void allocate(const Bundle& bundle) {
-    for (size_t tensor = 0; tensor < kTensorCount; ++tensor) {
-      const size_t blocks = (bundle.tensors[tensor].bytes() + kAlignment - 1) / kAlignment;
-      offsets_[tensor + 1] = offsets_[tensor] + blocks * kAlignment;
+    for (const Tensor& tensor : bundle.tensors) {
+      const size_t blocks = (tensor.bytes() + kAlignment - 1) / kAlignment;
+      offsets_.push_back(offsets_.back() + blocks * kAlignment);
     }
     cu_.check(cu_.cuMemAlloc(&buffer_, offsets_.back()));
     context_.own(buffer_, cu_.cuMemFree);
@@ -98,8 +99,10 @@ class TensorRTBackend final : public Backend {
 
   size_t small_bytes() const { return offsets_.back() - offsets_[kLogits]; }
 
+  // Null for an output that the graph lacks.
   template <typename Element>
   const Element* on_host(TensorIndex tensor) const {
+    if (tensor + 1 >= offsets_.size()) return nullptr;
     const size_t offset = offsets_[tensor] - offsets_[kLogits];
     return static_cast<const Element*>(pinned_) + offset / sizeof(Element);
   }
@@ -215,7 +218,7 @@ class TensorRTBackend final : public Backend {
   CUgraphExec graph_{};
   CUdeviceptr buffer_{};
   void* pinned_ = nullptr;
-  std::array<size_t, kTensorCount + 1> offsets_{};
+  std::vector<size_t> offsets_{0};  // of each tensor, and of the end
   bool running_ = false;
 };
 
