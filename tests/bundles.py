@@ -14,12 +14,26 @@ from colonformer_trt.core.bundle import (
     read_manifest,
 )
 from colonformer_trt.core.files import sha256
-from colonformer_trt.core.frames import FrameFormat, Size
+from colonformer_trt.core.frames import Box, FrameFormat, Size
 from colonformer_trt.core.manifest import Check, Cost, Manifest, make_contract
 from colonformer_trt.core.variants import Architecture, WeightsInfo
 from colonformer_trt.graph.session import cpu_session
 
 NV12 = FrameFormat(Size(50, 34), "nv12", "bt601-full")
+# Between them, their crops start on every row of a 4:2:0 field's cycle, and inside v210's groups.
+SDI_FORMATS = [
+    FrameFormat(Size(50, 34), layout, "bt709-limited", crop, interlaced)
+    for layout, crop, interlaced in (
+        ("v210", Box(7, 5, 31, 22), False),
+        ("v210", Box(11, 5, 39, 29), True),
+        ("uyvy", None, True),
+        ("p010", Box(7, 5, 31, 22), False),
+        ("p010", None, True),
+        ("p010", Box(7, 5, 31, 22), True),
+        ("nv12", Box(0, 2, 49, 17), True),
+        ("nv12", Box(41, 15, 9, 19), True),
+    )
+]
 
 
 def noise(frame, count=3, seed=0):
@@ -74,10 +88,10 @@ def write_toy_bundle(path, frame=NV12, batch=2, threshold=0.5, trained=True):
     signs = np.zeros((*frame.shape, 16), np.float32)
     for window in frame.windows:
         part = signs[window.slices]
-        part[...] = np.random.default_rng(window.y).choice([-1, 1], part.shape)
+        part[...] = np.random.default_rng(window.rows.start).choice([-1, 1], part.shape)
     graph.graph.initializer.append(onnx.numpy_helper.from_array(signs.reshape(-1, 16), "signs"))
-    (rows, columns), (_, width, depth) = view.slices, frame.shape
-    y, x = (np.linspace(each.start, each.stop - 1, 32).astype(np.int64) for each in (rows, columns))
+    _, width, depth = frame.shape
+    y, x = (np.array(each)[np.arange(32) * len(each) // 32] for each in frame.windows[0])
     places = (y[:, None] * width + x) * depth
     graph.graph.initializer.append(onnx.numpy_helper.from_array(places, "places"))
     path.mkdir()

@@ -5,6 +5,7 @@ import json
 import re
 from functools import partial
 
+import msgspec
 import numpy as np
 
 from colonformer_trt.core.bundle import (
@@ -16,7 +17,7 @@ from colonformer_trt.core.bundle import (
     MANIFEST,
 )
 from colonformer_trt.core.manifest import FORMAT_VERSION, EngineInfo
-from tests.bundles import BARRING, reseal, spoil_output, write_toy_bundle
+from tests.bundles import BARRING, NV12, reseal, spoil_output, write_toy_bundle
 
 # Each case changes a good bundle. It gives the kind of error, and what its message must hold.
 CASES = {}
@@ -124,6 +125,10 @@ for keys, value, cause in (
     ("contract/frame/size/width", 100, "frame does not fit the frame"),
     ("contract/frame/size/height", 35, "even"),
     ("contract/frame/pixel_format", "v410", "v410"),
+    ("contract/frame/pixel_format", "p010", "frame does not fit the frame"),
+    ("contract/frame/pixel_format", "v210", "frame does not fit the frame"),
+    ("contract/frame/interlaced", 1, "bool"),
+    ("contract/frame/interlaced", None, "bool"),
     ("contract/frame/color", None, "colour standard"),
     ("contract/frame/crop", {"x": 40, "y": 0, "width": 20, "height": 8}, "crop"),
     ("contract/input/shape/0", 65, "batch must be"),
@@ -134,6 +139,17 @@ for keys, value, cause in (
     (f"files/{KNOWN_THUMBNAIL}", ..., "hashes are not"),
 ):
     add(f"{keys} = {value}", partial(set_field, keys, value), f"{MANIFEST} is damaged.*{cause}")
+for name, (changes, cause) in {
+    "v210 of an odd width": ({"pixel_format": "v210", "size": {"width": 49, "height": 34}}, "even"),
+    "p010 of an odd height": ({"pixel_format": "p010", "size": {"width": 50, "height": 3}}, "even"),
+    "v210 with no colour": ({"pixel_format": "v210", "color": None}, "colour standard"),
+    "a crop that misses the top field": (
+        {"interlaced": True, "crop": {"x": 0, "y": 3, "width": 8, "height": 1}},
+        "at least two rows",
+    ),
+}.items():
+    change = partial(set_field, "contract/frame", msgspec.to_builtins(NV12) | changes)
+    add(name, change, f"{MANIFEST} is damaged.*{cause}")
 add("untrained", partial(set_field, "weights/trained", False), "untrained weights")
 
 for name, (checks, barred) in BARRING.items():

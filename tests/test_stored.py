@@ -2,24 +2,23 @@
 
 import shutil
 
-import msgspec
 import numpy as np
 import pytest
 from msgspec.structs import astuple
 
 from colonformer_trt import Segmenter
-from colonformer_trt.core.bundle import MANIFEST, read_manifest
+from colonformer_trt.core.bundle import MANIFEST, Bundle, read_manifest
 from colonformer_trt.core.packaged import packaged_weights
 from colonformer_trt.export.build import build
 from colonformer_trt.model.checkpoint import load_checkpoint
 from tests.support import STORED, needs_tensorrt
 
 
-def test_a_version_1_manifest_opens_with_every_field():
+def test_a_version_1_manifest_opens_with_every_field_and_gains_none(tmp_path):
     manifest = read_manifest(STORED / "bundle-1")
     assert manifest.half and manifest.int8 and manifest.engine and manifest.checks
-    stored = msgspec.json.decode((STORED / "bundle-1" / MANIFEST).read_bytes())
-    assert msgspec.json.decode(msgspec.json.encode(manifest)) == stored
+    Bundle.write(tmp_path, manifest)
+    assert (tmp_path / MANIFEST).read_bytes() == (STORED / "bundle-1" / MANIFEST).read_bytes()
 
 
 @pytest.mark.parametrize(

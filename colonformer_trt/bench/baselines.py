@@ -1,7 +1,6 @@
 """The baselines' parts that need no torch: OpenCV on the host, and a stock export's runtimes."""
 
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from colonformer_trt.core.frames import Box, FrameFormat, Size
 from colonformer_trt.core.manifest import Contract, Tensor
 from colonformer_trt.core.variants import WeightsInfo
-from colonformer_trt.data.pixels import resize, rgb_to_yuv
+from colonformer_trt.data.pixels import resize_view
 from colonformer_trt.engine.cuda import checked, driver
 from colonformer_trt.engine.library import Library
 from colonformer_trt.runtime.result import Detection, sigmoid
@@ -29,18 +28,12 @@ class Processing:
             (1 / (255 * std), -mean / std)
             for mean, std in zip(weights.mean, weights.std, strict=True)
         ]
-        if frame.color:
-            self._to_rgb = np.linalg.inv(np.vstack([rgb_to_yuv(frame.color), [0, 0, 0, 1]]))[:3]
-        self._small = np.empty((size.height, size.width, 3), np.uint8)
         self._large = np.empty((frame.view.height, frame.view.width), np.float32)
 
     def scale_into(self, frame: NDArray[np.uint8], image: NDArray[np.float32]) -> None:
         """Write the network's 3×H×W input."""
-        layout = self._frame.pixel_format
-        if self._frame.color:
-            layout, small = "rgb", cv2.transform(self._small_yuv(frame), self._to_rgb)
-        else:
-            small = resize(frame[self._frame.view.slices], self._size)
+        layout = "rgb" if self._frame.color else self._frame.pixel_format
+        small = resize_view(frame, self._frame, self._size)
         planes = dict(zip(layout, cv2.split(small), strict=True))
         for name, target, (scale, shift) in zip("rgb", image, self._scaling, strict=True):
             cv2.addWeighted(planes[name], scale, planes[name], 0, shift, target, cv2.CV_32F)
@@ -67,25 +60,6 @@ class Processing:
             placed = Box(view.x + x, view.y + y, width, height)
             found.append(Detection(placed, area, float(sigmoid(peak))))
         return sorted(found, key=lambda detection: -detection.area)
-
-    def _small_yuv(self, frame: NDArray[np.uint8]) -> NDArray[Any]:
-        layout, height = self._frame.pixel_format, self._frame.size.height
-        rows, columns = self._frame.view.slices
-        if layout == "nv12":
-            luma = frame[rows, columns, 0]
-            chroma = frame[height:].reshape(height // 2, -1, 2)[_halved(rows), _halved(columns)]
-            y, u, v = 0, 1, 2
-        else:  # as pixels of two bytes, and as pairs of pixels of four
-            luma = frame[rows, columns]
-            chroma = frame.reshape(height, -1, 4)[rows, _halved(columns)]
-            y, u, v = layout.index("y"), 2 + layout.index("u"), 2 + layout.index("v")
-        parts = [resize(luma, self._size), resize(chroma, self._size)]
-        cv2.mixChannels(parts, [self._small], [y, 0, u, 1, v, 2])
-        return self._small
-
-
-def _halved(span: slice) -> slice:
-    return slice(span.start // 2, (span.stop + 1) // 2)
 
 
 def stock_tensors(contract: Contract) -> tuple[Tensor, Tensor]:

@@ -49,6 +49,7 @@ class Models(Record, frozen=True):
     pixel_format: str | None = None
     color: str | None = None
     crop: str | None = None
+    interlaced: bool = False
 
     def __post_init__(self) -> None:
         if not self.precisions and not self.pytorch and not self.compiled:
@@ -56,7 +57,7 @@ class Models(Record, frozen=True):
 
     @property
     def export_options(self) -> dict[str, Any]:
-        keys = "size", "frame", "pixel_format", "color", "crop"
+        keys = "size", "frame", "pixel_format", "color", "crop", "interlaced"
         return {key: getattr(self, key) for key in keys}
 
 
@@ -98,6 +99,8 @@ class Case:
             parts.append(f"at {contract.network_size}")
         if contract.fixed_frame:
             parts.append(f"{contract.frame.size} {contract.frame.pixel_format}")
+        if contract.frame.interlaced:
+            parts.append("interlaced")
         if contract.batch > 1:
             parts.append(f"batch {contract.batch}")
         return " ".join(parts)

@@ -38,7 +38,8 @@ def command(
         str | None, Option(metavar="WxH", help="Take frames of this size, and resize in the graph.")
     ] = None,
     pixel_format: Annotated[
-        str | None, Option(help="rgb, bgr, rgba, bgra, uyvy, yuyv or nv12. [default: rgb]")
+        str | None,
+        Option(help="rgb, bgr, rgba, bgra, uyvy, yuyv, nv12, p010 or v210. [default: rgb]"),
     ] = None,
     color: Annotated[
         str | None,
@@ -50,6 +51,13 @@ def command(
     crop: Annotated[
         str | None,
         Option(metavar="X,Y,W,H", help="The endoscope's picture; none; or auto, from --calib."),
+    ] = None,
+    interlaced: Annotated[
+        bool | None,
+        Option(
+            "--interlaced/--progressive",
+            help="Frames hold two fields: read only the top one. [default: progressive]",
+        ),
     ] = None,
     threshold: Annotated[
         float | None, Option(help="A polyp's least probability. [default: 0.5]")
@@ -104,6 +112,7 @@ def command(
         pixel_format=pixel_format,
         color=color,
         crop=crop,
+        interlaced=interlaced,
         threshold=threshold,
         target=target,
         engine=False if no_engine else None,

@@ -88,10 +88,10 @@ class Bundle:
     @classmethod
     def write(cls, path: Path, manifest: Manifest) -> "Bundle":
         """Seal `manifest` with its own hash, and store it in the folder `path`."""
-        blank = pretty_json(replace(manifest, manifest_sha256=_BLANK_DIGEST))
+        blank = _manifest_text(replace(manifest, manifest_sha256=_BLANK_DIGEST))
         sealed = replace(manifest, manifest_sha256=hashlib.sha256(blank).hexdigest())
         with atomic_file(path / MANIFEST) as partial:
-            partial.write_bytes(pretty_json(sealed))
+            partial.write_bytes(_manifest_text(sealed))
         return cls(path, sealed)
 
     def record(self, check: Check) -> "Bundle":
@@ -116,6 +116,14 @@ class Bundle:
     @property
     def build_command(self) -> str:
         return shlex.join(["ctrt-build", str(self.path)])
+
+
+def _manifest_text(manifest: Manifest) -> bytes:
+    """A version 1 bundle must gain no field when a check or an engine is added to it."""
+    fields = msgspec.to_builtins(manifest)
+    if not manifest.contract.frame.interlaced:
+        del fields["contract"]["frame"]["interlaced"]
+    return pretty_json(fields)
 
 
 def check_replaceable(path: Path) -> None:

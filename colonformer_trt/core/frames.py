@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.options import Record
 
-PixelFormat = Literal["rgb", "bgr", "rgba", "bgra", "uyvy", "yuyv", "nv12"]
+PixelFormat = Literal["rgb", "bgr", "rgba", "bgra", "uyvy", "yuyv", "nv12", "p010", "v210"]
 Color = Literal["bt601-limited", "bt601-full", "bt709-limited", "bt709-full"]
 
-YUV_FORMATS = ("uyvy", "yuyv", "nv12")
+YUV_FORMATS = ("uyvy", "yuyv", "nv12", "p010", "v210")
 MAX_PIXELS = 64_000_000
 
 
@@ -81,6 +81,18 @@ class Box(Record, frozen=True):
 BoxLike = Box | str | Iterable[int]
 
 
+class Window(NamedTuple):
+    """Part of a frame's array."""
+
+    rows: range
+    columns: range
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        rows, columns = self
+        return slice(rows.start, rows.stop, rows.step), slice(columns.start, columns.stop)
+
+
 class FrameFormat(Record, frozen=True):
     """The bytes of one frame. The network sees `crop`; the mask covers the whole frame."""
 
@@ -88,28 +100,51 @@ class FrameFormat(Record, frozen=True):
     pixel_format: PixelFormat = "rgb"
     color: Color | None = None
     crop: Box | None = None
+    interlaced: bool = False  # both fields are woven into the frame, and the top one is read
 
     def __post_init__(self) -> None:
         check_frame_size(self.size)
         if self.crop:
             self.crop.check_inside(self.size)
+        if self.interlaced and self.view.height < 2:
+            raise InputError("An interlaced frame, and its crop, need at least two rows.")
         if self.pixel_format not in YUV_FORMATS:
             if self.color:
                 raise InputError(f"--color is for {', '.join(YUV_FORMATS)} frames only.")
             return
         if not self.color:
             raise InputError(f"A {self.pixel_format} frame needs a colour standard (--color).")
-        if self.size.width % 2 or (self.pixel_format == "nv12" and self.size.height % 2):
-            sides = "width and height" if self.pixel_format == "nv12" else "width"
+        if self.size.width % 2 or (self.has_chroma_plane and self.size.height % 2):
+            sides = "width and height" if self.has_chroma_plane else "width"
             raise InputError(f"A {self.pixel_format} frame needs an even {sides}, not {self.size}.")
 
     @property
+    def bits(self) -> int:
+        """In each sample."""
+        return 10 if self.pixel_format in ("p010", "v210") else 8
+
+    @property
+    def has_chroma_plane(self) -> bool:
+        """4:2:0: rows of U, V, U, V follow the luma rows, one for every two."""
+        return self.pixel_format in ("nv12", "p010")
+
+    @property
+    def sample_order(self) -> str:
+        """What repeats along a row, in a format with one plane."""
+        return "uyvy" if self.pixel_format == "v210" else self.pixel_format
+
+    @property
     def shape(self) -> tuple[int, int, int]:
-        """Rows, columns and bytes per column. NV12's chroma rows follow its luma rows."""
-        if self.pixel_format == "nv12":
-            return self.size.height * 3 // 2, self.size.width, 1
-        depth = 2 if self.pixel_format in YUV_FORMATS else len(self.pixel_format)
-        return self.size.height, self.size.width, depth
+        """Rows, columns and bytes per column.
+
+        A column is a pixel, but in v210 it is six, and rows are padded to a multiple of 48.
+        """
+        width, height = self.size.width, self.size.height
+        if self.pixel_format == "v210":
+            return height, (width + 47) // 48 * 8, 16
+        if self.has_chroma_plane:
+            return height * 3 // 2, width, 1 if self.bits == 8 else 2
+        return height, width, 2 if self.color else len(self.pixel_format)
 
     @property
     def view(self) -> Box:
@@ -117,17 +152,22 @@ class FrameFormat(Record, frozen=True):
         return self.crop or self.size.whole
 
     @property
-    def windows(self) -> tuple[Box, ...]:
-        """The rows and columns of `shape` that a graph reads: the view, and its chroma."""
-        view = self.view
-        if self.pixel_format not in YUV_FORMATS:
-            return (view,)
-        left, right = view.x // 2 * 2, (view.x + view.width + 1) // 2 * 2  # whole pairs
-        luma = Box(left, view.y, right - left, view.height)
-        if self.pixel_format != "nv12":
-            return (luma,)
-        top, bottom = view.y // 2, (view.y + view.height + 1) // 2
-        return luma, Box(left, self.size.height + top, right - left, bottom - top)
+    def windows(self) -> tuple[Window, ...]:
+        """The rows and columns of `shape` that a graph reads: the view, and its chroma.
+
+        cpp/src/bundle.cpp has the same rule.
+        """
+        view, step = self.view, 2 if self.interlaced else 1
+        unit = 6 if self.pixel_format == "v210" else 1
+        pair = 2 if self.color and unit == 1 else 1  # two columns share their chroma
+        first, last = view.x // unit, (view.x + view.width - 1) // unit
+        columns = range(first // pair * pair, (last // pair + 1) * pair)
+        rows = range(view.y + view.y % step, view.y + view.height, step)
+        if not self.has_chroma_plane:
+            return (Window(rows, columns),)
+        # The chroma rows alternate between the fields too, and each serves two rows of its field.
+        top, bottom = (self.size.height + row // (2 * step) * step for row in (rows[0], rows[-1]))
+        return Window(rows, columns), Window(range(top, bottom + 1, step), columns)
 
     def own_view(self, size: Size) -> Box | None:
         """A picture of the frame's size is a capture. On any other, the crop means nothing."""
@@ -135,13 +175,22 @@ class FrameFormat(Record, frozen=True):
 
     def __str__(self) -> str:
         crop = f"cropped to {self.crop}" if self.crop else None
-        return " ".join(filter(None, (str(self.size), self.pixel_format, self.color, crop)))
+        scan = "interlaced" if self.interlaced else None
+        return " ".join(filter(None, (str(self.size), self.pixel_format, self.color, scan, crop)))
 
 
 def luma_weights(color: Color) -> tuple[float, float, float]:
     """The shares of red, green and blue in luma."""
     red, blue = (0.299, 0.114) if color.startswith("bt601") else (0.2126, 0.0722)
     return red, 1 - red - blue, blue
+
+
+def yuv_levels(color: Color, bits: int) -> tuple[list[int], list[int]]:
+    """The spans of Y, U and V, and their values for black."""
+    unit = 2 ** (bits - 8)
+    if color.endswith("limited"):
+        return [219 * unit, 224 * unit, 224 * unit], [16 * unit, 128 * unit, 128 * unit]
+    return [2**bits - 1] * 3, [0, 128 * unit, 128 * unit]
 
 
 def turning_pixels(cells: int, pixels: int) -> list[int]:

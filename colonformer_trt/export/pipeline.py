@@ -69,6 +69,7 @@ def export(
     pixel_format: str | None = None,
     color: str | None = None,
     crop: str | tuple[int, int, int, int] | None = None,
+    interlaced: bool | None = None,
     calib: Path | str | None = None,
     calib_method: str | None = None,
     engine: bool | None = None,
@@ -95,9 +96,11 @@ def export(
         batch: Frames per run. The default is 1.
         threshold: A polyp's least probability. The default is 0.5.
         frame: Take frames of exactly this size, such as "1920x1080", and resize in the graph.
-        pixel_format: "rgb" (the default), "bgr", "rgba", "bgra", "uyvy", "yuyv" or "nv12".
+        pixel_format: "rgb" (the default), "bgr", "rgba", "bgra", "uyvy", "yuyv", "nv12", or the
+            10-bit "p010" or "v210".
         color: For YUV: "bt601-limited", "bt601-full", "bt709-limited" or "bt709-full".
         crop: The endoscope's picture: (x, y, w, h), "none", or "auto" to find it in `calib`.
+        interlaced: Each frame holds two fields. Read only the top one.
         calib: Unlabelled images or video, to measure value ranges on. INT8 needs them.
         calib_method: For INT8: "percentile" (the default), "minmax" or "entropy".
         engine: False leaves the engine to `build_engine`.
@@ -109,8 +112,8 @@ def export(
     """
     settings = Profile.load(
         profile, precision=precision, size=size, batch=batch, threshold=threshold, frame=frame,
-        pixel_format=pixel_format, color=color, crop=crop, calib_method=calib_method, engine=engine,
-        target=target, gate=gate,
+        pixel_format=pixel_format, color=color, crop=crop, interlaced=interlaced,
+        calib_method=calib_method, engine=engine, target=target, gate=gate,
     )  # fmt: skip
     gpu, no_engine = _plan_engine(settings)
     if settings.precision == "int8" and calib is None:
@@ -201,6 +204,7 @@ def _folder_name(info: WeightsInfo, contract: Contract, precision: Precision) ->
         contract.network_size != info.size and str(contract.network_size),
         contract.batch > 1 and f"batch{contract.batch}",
         contract.fixed_frame and f"{contract.frame.size}-{contract.frame.pixel_format}",
+        contract.frame.interlaced and "interlaced",
         not info.trained and "untrained",
     )
     return "-".join(part for part in parts if part)

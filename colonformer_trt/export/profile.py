@@ -26,6 +26,7 @@ class Profile(Record, frozen=True):
     pixel_format: PixelFormat | None = None
     color: Color | None = None
     crop: str | tuple[int, int, int, int] | None = None
+    interlaced: bool = False
     threshold: float = 0.5
     engine: bool = True
     target: str | None = None
@@ -58,8 +59,10 @@ class Profile(Record, frozen=True):
 
     def frame_format(self) -> FrameFormat | None:
         if self.frame is None:
-            if self.pixel_format or self.color or self.crop:
-                raise InputError("--pixel-format, --color and --crop need --frame WxH.")
+            if self.pixel_format or self.color or self.crop or self.interlaced:
+                raise InputError(
+                    "--pixel-format, --color, --crop and --interlaced need --frame WxH."
+                )
             return None
         size = Size.parse(self.frame)
         layout = self.pixel_format or "rgb"
@@ -70,4 +73,4 @@ class Profile(Record, frozen=True):
         crop = None if self.crop is None or self.crop == "none" else Box.parse(self.crop)
         if crop == size.whole:
             crop = None
-        return FrameFormat(size, layout, color, crop)
+        return FrameFormat(size, layout, color, crop, self.interlaced)

@@ -91,6 +91,20 @@ def as_bytes(frame: Any) -> NDArray[np.uint8]:
     return np.asarray(frame)
 
 
+def p010_bytes(frame: Any) -> NDArray[np.uint8]:
+    """From bytes, or from uint16 samples. Padded rows stay where they are."""
+    if not str(getattr(frame, "dtype", "")).endswith("uint16"):
+        return as_bytes(frame)
+    samples = np.atleast_1d(frame)
+    # Read as p010, such a frame would be dark green, and show no polyp.
+    if 0 < samples.flat[-2048:].max(initial=0) < 1024:
+        raise InputError(
+            "p010 holds each sample in the top ten of its 16 bits, and this frame's are in the "
+            "bottom ten. Give `frame << 6`."
+        )
+    return (samples if samples.strides[-1] == 2 else samples.copy()).view(np.uint8)
+
+
 def _is_tensor(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 

@@ -29,6 +29,9 @@ class _Rows(NamedTuple):
     address: int
     pitch: int
 
+    def only(self, rows: range) -> "_Rows":
+        return _Rows(self.address + rows.start * self.pitch, rows.step * self.pitch)
+
 
 @dataclass
 class _Slot:
@@ -210,15 +213,16 @@ class GpuBackend:
     def _upload(self, source: _Rows, target: _Rows) -> None:
         """Only what the network reads of a frame."""
         depth = self.contract.frame.shape[2]
-        for each in self._windows:
-            part = Box(each.x * depth, each.y, each.width * depth, each.height)
-            self._copy(part, source, target, self._upload_stream)
+        for rows, columns in self._windows:
+            part = Box(columns.start * depth, 0, len(columns) * depth, len(rows))
+            self._copy(part, source.only(rows), target.only(rows), self._upload_stream)
 
     def _fill_input(self, source: _Rows, index: int, stream: Any) -> None:
         """Whole rows: within a GPU a plain copy is cheap, and a pitched one may be refused."""
         target = self._packed(self.input_address, index)
-        for each in self._windows:
-            self._copy(Box(0, each.y, target.pitch, each.height), source, target, stream)
+        for rows, _ in self._windows:
+            part = Box(0, rows.start, target.pitch, rows.stop - rows.start)
+            self._copy(part, source, target, stream)
 
     def _copy(self, part: Box, source: _Rows, target: _Rows, stream: Any) -> None:
         """`part` is in bytes and rows."""

@@ -17,7 +17,14 @@ from colonformer_trt.core.options import choose
 from colonformer_trt.data.iteration import batched
 from colonformer_trt.data.picture import thumbnail_of
 from colonformer_trt.data.pixels import sample_view
-from colonformer_trt.runtime.fitting import Fitted, as_bytes, as_picture, fit, is_encoded
+from colonformer_trt.runtime.fitting import (
+    Fitted,
+    as_bytes,
+    as_picture,
+    fit,
+    is_encoded,
+    p010_bytes,
+)
 from colonformer_trt.runtime.gpu_arrays import device_image, stream_handle
 from colonformer_trt.runtime.gpu_backend import GpuBackend
 from colonformer_trt.runtime.loader import Loaded, Model, load_model
@@ -77,7 +84,8 @@ class Segmenter:
         """Segment one frame.
 
         Args:
-            frame: H×W×3 uint8 RGB of any size or, for a `--frame` bundle, exactly its format.
+            frame: H×W×3 uint8 RGB of any size or, for a `--frame` bundle, exactly its format,
+                as bytes. p010 may also be uint16.
                 Also an image file, a PIL image, or a CPU tensor: that may be 3×H×W too, and hold
                 floats from 0 to 1.
                 A GPU array (`__cuda_array_interface__`) must already have the graph's size.
@@ -188,7 +196,7 @@ class Segmenter:
                 self._check_declaration(None, crop)
         elif fixed:
             self._check_declaration(channels, crop)
-            frame = as_bytes(frame)
+            frame = p010_bytes(frame) if taken.pixel_format == "p010" else as_bytes(frame)
             self._check_shape(frame.shape)
             return Fitted(frame.reshape(taken.shape), taken.size, taken.view)
         view = None if crop is None else Box.parse(crop)
@@ -203,7 +211,7 @@ class Segmenter:
                 "Build an engine with ctrt-build, or copy the frame to the host."
             )
         taken = self.contract.frame
-        image = device_image(frame, "The frame")
+        image = device_image(frame, "The frame", uint16=taken.pixel_format == "p010")
         self._check_shape(image.shape)
         mask = None if out is None else device_image(out, "out", writable=True)
         if mask and mask.shape != (shape := (taken.size.height, taken.size.width)):
@@ -238,8 +246,9 @@ class Segmenter:
         taken = self.contract.frame
         rows, columns, depth = taken.shape
         if shape not in (taken.shape, (rows, columns * depth), (math.prod(taken.shape),)):
+            packed = f" or, in bytes, {rows, columns * depth}" if taken.bits == 10 else ""
             raise InputError(
-                f"This model takes {taken} frames, of shape {taken.shape}, not {shape}. "
+                f"This model takes {taken} frames, of shape {taken.shape}{packed}, not {shape}. "
                 "For another size or format, use ctrt-export with --frame and --pixel-format."
             )
 

@@ -146,7 +146,8 @@ void run(const Options& options) {
   std::vector<uint8_t> pixels(stride * contract.rows);
   std::vector<uint8_t> marks(width * static_cast<size_t>(contract.height));
   const std::string format = to_string(contract.width) + "x" + to_string(contract.height) + " " +
-                             contract.pixel_format_name;
+                             contract.pixel_format_name +
+                             (contract.interlaced ? " interlaced" : "");
   const std::string misfit = " does not hold whole " + format + " frames of " +
                              to_string(pixels.size()) +
                              " bytes. Check its size, pixel format and stride.";

@@ -27,12 +27,20 @@ struct PixelFormat {
   const char* name;
   colonformer_pixel_format code;
   int32_t depth;  // bytes per column
+  bool is_yuv;
+  int32_t unit = 1;     // pixels per column
+  int32_t padding = 1;  // a row has a multiple of this many pixels
 };
 constexpr PixelFormat kPixelFormats[] = {
-    {"rgb", COLONFORMER_PIXEL_RGB, 3},   {"bgr", COLONFORMER_PIXEL_BGR, 3},
-    {"rgba", COLONFORMER_PIXEL_RGBA, 4}, {"bgra", COLONFORMER_PIXEL_BGRA, 4},
-    {"uyvy", COLONFORMER_PIXEL_UYVY, 2}, {"yuyv", COLONFORMER_PIXEL_YUYV, 2},
-    {"nv12", COLONFORMER_PIXEL_NV12, 1}};
+    {"rgb", COLONFORMER_PIXEL_RGB, 3, false},
+    {"bgr", COLONFORMER_PIXEL_BGR, 3, false},
+    {"rgba", COLONFORMER_PIXEL_RGBA, 4, false},
+    {"bgra", COLONFORMER_PIXEL_BGRA, 4, false},
+    {"uyvy", COLONFORMER_PIXEL_UYVY, 2, true},
+    {"yuyv", COLONFORMER_PIXEL_YUYV, 2, true},
+    {"nv12", COLONFORMER_PIXEL_NV12, 1, true},
+    {"p010", COLONFORMER_PIXEL_P010, 2, true},
+    {"v210", COLONFORMER_PIXEL_V210, 16, true, 6, 48}};
 constexpr const char* kColors[] = {"bt601-limited", "bt601-full", "bt709-limited", "bt709-full"};
 
 // The manifest is JSON, but says something impossible.
@@ -77,7 +85,7 @@ void check_fields(const json& object, size_t known) {
 }
 
 void read_frame(const json& frame, colonformer_contract& to) {
-  check_fields(frame, 4 + frame.count("interlaced"));  // version 1 has no such field
+  check_fields(frame, 4 + frame.count("interlaced"));  // which is left out if false
   to.interlaced = frame.value("interlaced", false);
   const PixelFormat& format = find_pixel_format(frame.at("pixel_format").get<std::string>());
   to.width = bounded(frame.at("size").at("width"), "the width", 1, kMaxPixels);
@@ -85,14 +93,16 @@ void read_frame(const json& frame, colonformer_contract& to) {
   to.pixel_format = format.code;
   to.pixel_format_name = format.name;
   to.color = find_color(frame.at("color"));
-  const bool is_yuv = format.depth < 3;
-  if (is_yuv != (*to.color != 0)) throw Damage("only YUV, and all YUV, has a colour standard");
-  if (is_yuv && (to.width % 2 || (format.code == COLONFORMER_PIXEL_NV12 && to.height % 2))) {
+  if (format.is_yuv != (*to.color != 0)) {
+    throw Damage("only YUV, and all YUV, has a colour standard");
+  }
+  if (format.is_yuv && (to.width % 2 || (has_chroma_plane(format.code) && to.height % 2))) {
     throw Damage("a YUV frame needs even sides");
   }
-  to.row_bytes = static_cast<size_t>(to.width * format.depth);
+  const int32_t padded = (to.width + format.padding - 1) / format.padding * format.padding;
+  to.row_bytes = static_cast<size_t>(padded / format.unit * format.depth);
   to.rows = static_cast<size_t>(to.height);
-  if (format.code == COLONFORMER_PIXEL_NV12) to.rows += to.rows / 2;
+  if (has_chroma_plane(format.code)) to.rows += to.rows / 2;
   to.crop_width = to.width;
   to.crop_height = to.height;
   if (const json& crop = frame.at("crop"); !crop.is_null()) {
@@ -100,6 +110,9 @@ void read_frame(const json& frame, colonformer_contract& to) {
     to.crop_y = bounded(crop.at("y"), "the crop's y", 0, to.height - 1);
     to.crop_width = bounded(crop.at("width"), "the crop's width", 1, to.width - to.crop_x);
     to.crop_height = bounded(crop.at("height"), "the crop's height", 1, to.height - to.crop_y);
+  }
+  if (to.interlaced && to.crop_height < 2) {
+    throw Damage("an interlaced frame, and its crop, need at least two rows");
   }
 }
 
@@ -132,9 +145,10 @@ void read_contract(const json& contract, Bundle& bundle) {
     throw Damage("the threshold must lie between 0 and 1");
   }
   const auto rows = static_cast<int64_t>(to.rows);
-  const int64_t depth = static_cast<int64_t>(to.row_bytes) / to.width;
+  const int64_t depth = find_pixel_format(to.pixel_format_name).depth;
+  const int64_t columns = static_cast<int64_t>(to.row_bytes) / depth;
   bundle.tensors = {
-      read_tensor(input, Dtype::uint8, {batch, rows, to.width, depth}),
+      read_tensor(input, Dtype::uint8, {batch, rows, columns, depth}),
       read_tensor(outputs.at(0), Dtype::uint8, {batch, to.height, to.width}),
       read_tensor(outputs.at(1), Dtype::float32, {batch, 1, to.logits_height, to.logits_width}),
       read_tensor(outputs.at(2), Dtype::float32, {batch}),
@@ -301,20 +315,29 @@ std::string Bundle::build_command() const {
   return command + "'";
 }
 
+// The rule of `FrameFormat.windows`, in colonformer_trt/core/frames.py.
 std::vector<Window> Bundle::windows() const {
   const auto size = [](int32_t value) { return static_cast<size_t>(value); };
-  const size_t depth = contract.row_bytes / size(contract.width);
-  const size_t pair = *contract.color ? 2 : 1;  // two pixels share their chroma
-  const size_t left = size(contract.crop_x) / pair * pair * depth;
-  const size_t right =
-      (size(contract.crop_x + contract.crop_width) + pair - 1) / pair * pair * depth;
-  const size_t top = size(contract.crop_y), bottom = top + size(contract.crop_height);
-  std::vector<Window> found{{left, top, right - left, bottom - top}};
-  if (contract.pixel_format == COLONFORMER_PIXEL_NV12) {
+  const PixelFormat& format = find_pixel_format(contract.pixel_format_name);
+  // The fewest pixels that are stored together, and their bytes. Two share their chroma.
+  const int32_t group = std::max(format.unit, format.is_yuv ? 2 : 1);
+  const size_t bytes = size(group / format.unit * format.depth);
+  const size_t left = size(contract.crop_x / group) * bytes;
+  const size_t width = size((contract.crop_x + contract.crop_width - 1) / group + 1) * bytes - left;
+  // The first and last rows, counted within the field.
+  const size_t step = contract.interlaced ? 2 : 1;
+  const size_t first = (size(contract.crop_y) + step - 1) / step;
+  const size_t last = size(contract.crop_y + contract.crop_height - 1) / step;
+  std::vector<Window> found{{left, first * step, width, last - first + 1, step}};
+  if (has_chroma_plane(format.code)) {
     found.push_back(
-        {left, size(contract.height) + top / 2, right - left, (bottom + 1) / 2 - top / 2});
+        {left, size(contract.height) + first / 2 * step, width, last / 2 - first / 2 + 1, step});
   }
   return found;
+}
+
+bool has_chroma_plane(colonformer_pixel_format format) {
+  return format == COLONFORMER_PIXEL_NV12 || format == COLONFORMER_PIXEL_P010;
 }
 
 const char* pixel_format_name(colonformer_pixel_format code) {

@@ -44,6 +44,7 @@ struct EngineInfo {
 // Part of a frame, in bytes and rows.
 struct Window {
   size_t left, top, width, height;
+  size_t step;  // from one of its rows to the next: 2 for a field
 };
 
 struct Bundle {
@@ -64,6 +65,7 @@ struct Bundle {
   std::optional<EngineInfo> engine;
 };
 
+bool has_chroma_plane(colonformer_pixel_format format);
 const char* pixel_format_name(colonformer_pixel_format format);
 
 }  // namespace ctrt

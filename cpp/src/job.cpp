@@ -59,8 +59,9 @@ void add_frame(Job& job, const colonformer_contract& contract, const colonformer
     refuse_hidden_padding(frame.pixels, contract.rows, index);
     return;
   }
-  if (frame.pixel_format != COLONFORMER_PIXEL_NV12) {
-    fail(kWrong, "Frame ", index, " has a chroma plane, which is for nv12 only. Set it to zero.");
+  if (!has_chroma_plane(frame.pixel_format)) {
+    fail(kWrong, "Frame ", index,
+         " has a chroma plane, which is for nv12 and p010 only. Set it to zero.");
   }
   const auto height = static_cast<size_t>(contract.height);
   add(frame.pixels, "Frame", 0, height);

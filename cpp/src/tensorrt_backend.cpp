@@ -23,6 +23,7 @@ struct Place {
   Place moved(size_t bytes, size_t rows) const {
     return {address + rows * stride + bytes, stride, memory};
   }
+  Place every(size_t rows) const { return {address, rows * stride, memory}; }
   void* pointer() const { return reinterpret_cast<void*>(address); }
   CUmemorytype type() const {
     return memory == Memory::host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_UNIFIED;
@@ -146,14 +147,16 @@ class TensorRTBackend final : public Backend {
   void upload(const Rows<const uint8_t>& plane, Memory memory, CUstream stream) const {
     const size_t first = plane.offset / plane.row_bytes % frame_rows_;
     for (const Window& window : windows_) {
-      const size_t top = std::max(window.top, first);
-      const size_t bottom = std::min(window.top + window.height, first + plane.count);
-      if (top >= bottom) continue;
-      // Within a GPU a plain copy of whole rows is cheap, and a pitched one may be refused.
-      const size_t left = memory == Memory::gpu ? 0 : window.left;
-      const size_t width = memory == Memory::gpu ? plane.row_bytes : window.width;
-      copy(callers(plane, memory).moved(left, top - first),
-           packed(plane, kFrame).moved(left, top - first), width, bottom - top, stream);
+      if (window.top < first || window.top >= first + plane.count) continue;  // the other plane's
+      const Place from = callers(plane, memory).moved(0, window.top - first);
+      const Place to = packed(plane, kFrame).moved(0, window.top - first);
+      if (memory == Memory::gpu) {
+        // Within a GPU a plain copy of whole rows is cheap, and a pitched one may be refused.
+        copy(from, to, plane.row_bytes, (window.height - 1) * window.step + 1, stream);
+      } else {
+        copy(from.moved(window.left, 0).every(window.step),
+             to.moved(window.left, 0).every(window.step), window.width, window.height, stream);
+      }
     }
   }
 

@@ -20,6 +20,22 @@ TEST_SUITE("frames") {
     }
   }
 
+  TEST_CASE_FIXTURE(Sample, "any stride serves for a chroma plane, in the formats that have one") {
+    const Image whole = pixels(1);
+    const uint8_t* packed = whole.bytes.data();
+    const Image luma(contract.row_bytes, height, 6, packed);
+    colonformer::Frame given = frame(luma.plane());
+    if (contract.rows == height) {
+      given.chroma = luma.plane();
+      check_refused(colonformer_segment(model.get(), &given, nullptr, 1), "for nv12 and p010 only");
+      return;
+    }
+    const Image chroma(contract.row_bytes, height / 2, 28, packed + contract.row_bytes * height);
+    given.chroma = chroma.plane();
+    model.segment(given);
+    check_result(0, 1);
+  }
+
   TEST_CASE_FIXTURE(Sample, "the mask may be skipped") {
     Image earlier = blank_mask();
     model.segment(frame(pixels(0).plane()), earlier.mask());

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from msgspec.structs import replace
 
 from colonformer_trt import CtrtError, InputError
 from colonformer_trt.bench.baselines import Processing
@@ -55,25 +56,27 @@ def test_pacing_counts_late_and_dropped_frames(costs, late, dropped, worst):
     assert paced.latency.worst == pytest.approx(worst)
 
 
+@pytest.mark.parametrize("interlaced", [False, True])
 @pytest.mark.parametrize("crop", [None, Box(31, 9, 250, 220)])
 @pytest.mark.parametrize(
     ("layout", "color"),
     [
         *((layout, None) for layout in ("rgb", "bgr", "rgba", "bgra")),
         *(("uyvy", "bt709-limited"), ("yuyv", "bt601-full"), ("nv12", "bt601-limited")),
+        *(("p010", "bt601-full"), ("v210", "bt709-limited")),
     ],
 )
-def test_opencv_does_what_the_graph_does(layout, color, crop):
-    taken = FrameFormat(Size(320, 240), layout, color, crop)
+def test_opencv_does_what_the_graph_does(layout, color, crop, interlaced):
+    taken = FrameFormat(Size(320, 240), layout, color, crop, interlaced)
     contract = make_contract(INFO, frame=taken, threshold=0.6)
-    frame = encode_frame(synthetic_scene(taken.size, 0)[0], FrameFormat(taken.size, layout, color))
+    frame = encode_frame(synthetic_scene(taken.size, 0)[0], replace(taken, crop=None))
     processing = Processing(taken, INFO.size, INFO, contract.logit_threshold)
     image = np.zeros((3, 64, 96), np.float32)
     processing.scale_into(frame, image)
     expected = Preprocess(contract, INFO)(torch.tensor(frame)[None])[0].numpy()
     assert np.abs(image - expected).mean() < 1.5 / 255
     if color:  # the limit tells the colour standards apart
-        other = FrameFormat(taken.size, layout, "bt709-full", crop)
+        other = replace(taken, color="bt709-full")
         Processing(other, INFO.size, INFO, 0).scale_into(frame, image)
         assert np.abs(image - expected).mean() > 3 / 255
 

@@ -28,6 +28,13 @@ def test_options_override_a_profile_and_drop_what_no_longer_applies():
     assert (profile.engine, profile.contract(WEIGHTS).frame.color) == (True, None)
 
 
+def test_a_profile_may_be_interlaced_and_an_option_overrides_it(tmp_path):
+    path = tmp_path / "p.toml"
+    path.write_text('frame = "1920x1080"\npixel_format = "V210"\ninterlaced = true')
+    assert str(Profile.load(path).frame_format()) == "1920x1080 v210 bt709-limited interlaced"
+    assert not Profile.load(path, interlaced=False).frame_format().interlaced
+
+
 @pytest.mark.parametrize(("crop", "box"), [([2, 4, 20, 10], Box(2, 4, 20, 10)), ("none", None)])
 def test_a_crop_as_a_list_or_as_none(crop, box):
     assert Profile.load(frame="64x48", crop=crop).frame_format().crop == box

@@ -18,7 +18,7 @@ from colonformer_trt.engine.library import load_library
 from colonformer_trt.export.build import build
 from colonformer_trt.export.pipeline import export
 from colonformer_trt.runtime import gpu_backend
-from tests.bundles import FAILED, NV12, noise, write_toy_bundle
+from tests.bundles import FAILED, NV12, SDI_FORMATS, noise, write_toy_bundle
 from tests.stand_in import count
 from tests.support import ROOT
 
@@ -60,14 +60,23 @@ def test_a_cropped_1080p_frame_moves_under_2_8_mb(small_checkpoint, tmp_path):
         result = segment(noise(segment.contract.frame, 1)[0])
         assert result.mask.shape == (1080, 1920) and result.area == result.mask.sum()
         assert count("uploaded") - before[0] == 1300 * 1040 * 2
-        assert count("downloaded") - before[1] == 44 * 44 * 4 + 8  # logits, score and area
+        assert count("downloaded") - before[1] == (44 * 44 + 2 + 32 * 32) * 4  # all but the mask
         assert count("allocations") == before[2]
 
 
-@pytest.mark.parametrize("crop", [Box(7, 5, 31, 22), Box(0, 3, 50, 1), Box(49, 33, 1, 1)], ids=str)
-@pytest.mark.parametrize("layout", ["nv12", "uyvy", "bgra"])
-def test_a_crop_reaches_the_engine_whole_from_any_memory(tmp_path, memory, layout, crop):
-    taken = FrameFormat(Size(50, 34), layout, None if layout == "bgra" else "bt709-full", crop)
+@pytest.mark.parametrize(
+    "taken",
+    [
+        *(
+            FrameFormat(Size(50, 34), layout, None if layout == "bgra" else "bt709-full", crop)
+            for layout in ("nv12", "uyvy", "bgra")
+            for crop in (Box(7, 5, 31, 22), Box(0, 3, 50, 1), Box(49, 33, 1, 1))
+        ),
+        *SDI_FORMATS,
+    ],
+    ids=str,
+)
+def test_a_crop_reaches_the_engine_whole_from_any_memory(tmp_path, memory, taken):
     bundle = build(write_toy_bundle(tmp_path / "bundle", taken, batch=1)).path
     frames = noise(taken)
     with Segmenter(bundle) as segment, Segmenter(bundle, "onnxruntime") as on_cpu:
@@ -77,6 +86,18 @@ def test_a_crop_reaches_the_engine_whole_from_any_memory(tmp_path, memory, layou
             frames, [frames[0], buffer, memory.array(frames[2], 5)], strict=True
         ):
             np.testing.assert_array_equal(segment(given).logits, on_cpu(frame).logits)
+
+
+def test_only_the_top_field_is_uploaded_and_p010_may_be_uint16_on_the_gpu(tmp_path, memory):
+    taken = FrameFormat(Size(50, 36), "p010", "bt709-limited", interlaced=True)
+    frame = noise(taken)[0]
+    with Segmenter(build(write_toy_bundle(tmp_path / "bundle", taken, batch=1)).path) as segment:
+        before = count("uploaded")
+        expected = segment(frame)
+        assert count("uploaded") - before == frame.nbytes // 2
+        words = memory.array(frame, padding=28)
+        words.__cuda_array_interface__ |= {"shape": (54, 50), "typestr": "<u2", "strides": (128, 2)}
+        np.testing.assert_array_equal(segment(words).logits, expected.logits)
 
 
 def test_a_frame_buffer_is_not_copied_on_the_host_and_outlives_its_model(

@@ -9,12 +9,13 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from msgspec.structs import replace
 from PIL import Image
 
 from colonformer_trt import CheckFailed, CtrtError, InputError, Segmenter
 from colonformer_trt.core.bundle import ENGINE
 from colonformer_trt.core.errors import CtrtWarning
-from colonformer_trt.core.frames import Box, FrameFormat, Size
+from colonformer_trt.core.frames import YUV_FORMATS, Box, FrameFormat, Size
 from colonformer_trt.core.manifest import EngineInfo, make_contract
 from colonformer_trt.data.pixels import encode_frame
 from colonformer_trt.data.synthetic import synthetic_scene
@@ -27,7 +28,7 @@ from colonformer_trt.runtime.gpu_arrays import device_image, stream_handle
 from colonformer_trt.runtime.result import Result
 from colonformer_trt.runtime.torch_backend import TorchBackend
 from tests import opening
-from tests.bundles import BARRING, reseal, spoil_output, write_toy_bundle
+from tests.bundles import BARRING, noise, reseal, spoil_output, write_toy_bundle
 from tests.gate.toy import LARGE, scene, toy_bundle
 from tests.models import SMALL
 
@@ -151,6 +152,51 @@ def test_a_frame_bundle_takes_only_its_own_format(small_checkpoint):
         segment(PICTURE)
     with pytest.raises(InputError, match="as they are"):
         segment(frame, channels="bgr")
+
+
+def test_v210_is_taken_with_its_standard_padding_only(tmp_path):
+    taken = FrameFormat(Size(50, 34), "v210", "bt709-limited")
+    rows = noise(taken)[0].reshape(34, 256)
+    with Segmenter(write_toy_bundle(tmp_path / "bundle", taken)) as segment:
+        np.testing.assert_array_equal(segment(rows).logits, segment(rows.ravel()).logits)
+        with pytest.raises(InputError, match=r"in bytes, \(34, 256\), not \(34, 144\)"):
+            segment(rows[:, :144])
+        with pytest.raises(InputError, match="must be uint8"):
+            segment(rows.view(np.uint16))
+
+
+def test_p010_is_taken_as_bytes_or_as_uint16(tmp_path):
+    taken = FrameFormat(Size(50, 34), "p010", "bt709-limited")
+    frame = noise(taken)[0]
+    words = frame.view(np.uint16)[..., 0]
+    padded = np.pad(words, ((0, 0), (0, 14)))[:, :50]
+    with Segmenter(write_toy_bundle(tmp_path / "bundle", taken)) as segment:
+        for given in (words.ravel(), padded, np.asfortranarray(words), torch.tensor(words)):
+            np.testing.assert_array_equal(segment(given).logits, segment(frame).logits)
+        for wrong, cause in (
+            (words >> 6, "bottom ten"),
+            (frame[..., 0], "of shape"),
+            (words[:34], "of shape"),
+            (words.astype(">u2"), "must be uint8"),
+        ):
+            with pytest.raises(InputError, match=cause):
+                segment(wrong)
+
+
+@pytest.mark.parametrize("layout", YUV_FORMATS)
+def test_a_graph_with_no_thumbnail_tells_a_picture_as_one_with(small_checkpoint, layout):
+    checkpoint = load_checkpoint(small_checkpoint)
+    taken = FrameFormat(Size(320, 240), layout, "bt709-limited", Box(11, 21, 301, 203))
+    contract = make_contract(checkpoint.info, Size(128, 128), taken)
+    new, old = (
+        Segmenter(loader.Loaded(TorchBackend(checkpoint, each, rewrite=False), checkpoint.info))
+        for each in (contract, replace(contract, outputs=contract.outputs[:4]))
+    )
+    bars = np.uint8(191 * np.indices((2, 2, 2)).reshape(3, 1, 8).T).swapaxes(0, 1).repeat(40, 1)
+    for picture, shown in ((bars, False), (np.full_like(PICTURE, 90), False), (PICTURE, True)):
+        on_host, in_graph = (segment(encode_frame(picture, taken)) for segment in (old, new))
+        assert (on_host.has_picture, in_graph.has_picture) == (shown, shown)
+    assert np.abs(on_host.thumbnail - in_graph.thumbnail).mean() < 1
 
 
 def test_a_stream_fills_batches_even_from_a_source_that_reuses_its_buffer(small_checkpoint):

@@ -4,7 +4,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from colonformer_trt.core.frames import Color, FrameFormat, Size, luma_weights, turning_pixels
+from colonformer_trt.core.frames import (
+    Color,
+    FrameFormat,
+    Size,
+    luma_weights,
+    turning_pixels,
+    yuv_levels,
+)
 from colonformer_trt.core.manifest import THUMBNAIL_CELLS, Contract
 from colonformer_trt.core.variants import WeightsInfo
 from colonformer_trt.model.decoder import resize
@@ -12,11 +19,21 @@ from colonformer_trt.model.deploy.folds import constant
 
 
 class Interpolation(nn.Module):
-    """Linear interpolation between the entries `before` and `after` along an axis."""
+    """Linear interpolation between the entries `before` and `after` along an axis.
 
-    def __init__(self, axis: int, before: Tensor, after: Tensor, share: Tensor) -> None:
+    Packed samples cannot be blended, so `unpack` is applied to each entry first.
+    """
+
+    def __init__(
+        self,
+        axis: int,
+        before: Tensor,
+        after: Tensor,
+        share: Tensor,
+        unpack: nn.Module | None = None,
+    ) -> None:
         super().__init__()
-        self.axis = axis
+        self.axis, self.unpack = axis, unpack or nn.Identity()
         self.before: Tensor
         self.after: Tensor
         self.register_buffer("before", before.int())
@@ -24,29 +41,56 @@ class Interpolation(nn.Module):
         self.share = constant(share[:, None] if axis == 1 else share)
 
     def forward(self, values: Tensor) -> Tensor:  # B, rows, columns
-        before = values.index_select(self.axis, self.before)
-        return before + self.share * (values.index_select(self.axis, self.after) - before)
+        before = self.unpack(values.index_select(self.axis, self.before))
+        after = self.unpack(values.index_select(self.axis, self.after))
+        return before + self.share * (after - before)
+
+
+class TenBitSamples(nn.Module):
+    """Reads the given samples from rows of p010's or v210's bytes.
+
+    TensorRT has no bitwise operators. Each sample lies within two bytes, which a float holds
+    exactly, so a product shifts them and a floor drops the other bits.
+    """
+
+    def __init__(self, frame: FrameFormat, samples: Tensor) -> None:
+        super().__init__()
+        if frame.pixel_format == "v210":  # three at the bottom of each little-endian 32 bits
+            first_bits = 32 * (samples // 3) + 10 * (samples % 3)
+        else:  # one at the top of each 16
+            first_bits = 16 * samples + 6
+        self.low: Tensor
+        self.high: Tensor
+        self.register_buffer("low", (first_bits // 8).int())
+        self.register_buffer("high", self.low + 1)
+        self.shift = constant(0.5 ** (first_bits % 8))
+
+    def forward(self, rows: Tensor) -> Tensor:  # B, rows, bytes
+        both = rows.index_select(2, self.low) + 256 * rows.index_select(2, self.high)
+        shifted = (both * self.shift).floor()
+        return shifted - 1024 * (shifted * 2**-10).floor()
 
 
 def _taps(
-    start: int, length: int, target: int, subsampling: int = 1, siting: float = 0.0
+    start: int, length: int, target: int, samples: range, spacing: int = 1, origin: float = 0.0
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Where a bilinear resize of pixels `start` to `start + length` reads a plane.
 
-    The plane's sample i lies at pixel `subsampling * i + siting`. Nothing outside the crop is read.
+    The plane's sample i lies at pixel `origin + spacing * i`. Only `samples` are read.
     """
     pixels = start + (torch.arange(target, dtype=torch.float64) + 0.5) * length / target - 0.5
-    last = (start + length - 1) // subsampling
-    positions = ((pixels - siting) / subsampling).clamp(start // subsampling, last)
-    before = positions.floor()
-    return before, (before + 1).clamp(max=last), positions - before
+    first, last, step = samples[0], samples[-1], samples.step
+    positions = ((pixels - origin) / spacing).clamp(first, last)
+    before = first + ((positions - first) / step).floor() * step
+    return before, (before + step).clamp(max=last), (positions - before) / step
 
 
 class PlaneResize(nn.Module):
-    """Crops and resizes the components that share rows, picking their bytes out on the way.
+    """Crops and resizes the components that share rows, picking their samples out on the way.
 
-    A component is the offset of its first byte in a row, the bytes from one sample to the next,
-    and the pixels per sample. Chroma lies on even columns, as BT.601 and BT.709 define.
+    A component is the place of its first sample in a row, the step to its next, and the pixels per
+    sample. Chroma lies on even columns, as BT.601 and BT.709 define. A field's rows are read where
+    they lie in the frame, so the mask needs no shift.
     """
 
     def __init__(
@@ -55,21 +99,26 @@ class PlaneResize(nn.Module):
         size: Size,
         components: list[tuple[int, int, int]],
         *,
-        nv12_chroma: bool = False,
+        chroma_plane: bool = False,
     ) -> None:
         super().__init__()
-        view = frame.view
-        if nv12_chroma:  # a row midway between each two luma rows, stored after all of them
-            before, after, share = _taps(view.y, view.height, size.height, 2, siting=0.5)
-            rows = before + frame.size.height, after + frame.size.height, share
-        else:
-            rows = _taps(view.y, view.height, size.height)
-        self.rows = Interpolation(1, *rows)
+        view, stored = frame.view, frame.windows[chroma_plane].rows
+        # Each row of a chroma plane lies midway between two luma rows. MPEG-2 keeps it there in
+        # an interlaced frame.
+        spacing, origin = (2, 0.5 - 2 * frame.size.height) if chroma_plane else (1, 0.0)
+        rows = _taps(view.y, view.height, size.height, stored, spacing, origin)
         columns = []
-        for offset, step, subsampling in components:
-            before, after, share = _taps(view.x, view.width, size.width, subsampling)
+        for offset, step, pixels in components:
+            inside = range(view.x // pixels, (view.x + view.width - 1) // pixels + 1)
+            before, after, share = _taps(view.x, view.width, size.width, inside, pixels)
             columns.append(torch.stack([offset + step * before, offset + step * after, share]))
-        self.columns = Interpolation(2, *torch.cat(columns, dim=1))
+        before, after, share = torch.cat(columns, dim=1)
+        unpack = None
+        if frame.bits == 10:  # only the samples that the resize reads
+            samples, (before, after) = torch.stack([before, after]).unique(return_inverse=True)
+            unpack = TenBitSamples(frame, samples.long())
+        self.rows = Interpolation(1, *rows, unpack)
+        self.columns = Interpolation(2, before, after, share)
 
     def forward(self, rows_of_bytes: Tensor) -> Tensor:
         return self.columns(self.rows(rows_of_bytes))  # B, H, components × W
@@ -77,26 +126,25 @@ class PlaneResize(nn.Module):
 
 def _plane_resizes(frame: FrameFormat, size: Size) -> list[PlaneResize]:
     """Together these give R, G and B, or Y, U and V, in that order."""
-    layout = frame.pixel_format
-    if layout == "nv12":
-        chroma = PlaneResize(frame, size, [(0, 2, 2), (1, 2, 2)], nv12_chroma=True)
+    if frame.has_chroma_plane:
+        chroma = PlaneResize(frame, size, [(0, 2, 2), (1, 2, 2)], chroma_plane=True)
         return [PlaneResize(frame, size, [(0, 1, 1)]), chroma]
+    order = frame.sample_order
     if frame.color:
-        components = [(layout.index("y"), 2, 1), *((layout.index(c), 4, 2) for c in "uv")]
+        components = [(order.index("y"), 2, 1), *((order.index(c), 4, 2) for c in "uv")]
     else:
-        components = [(layout.index(c), len(layout), 1) for c in "rgb"]
+        components = [(order.index(c), len(order), 1) for c in "rgb"]
     return [PlaneResize(frame, size, components)]
 
 
-def _yuv_to_rgb(color: Color) -> tuple[Tensor, Tensor]:
-    """The matrix and offset that take Y, U, V bytes to R, G, B in 0–255."""
+def _yuv_to_rgb(color: Color, bits: int) -> tuple[Tensor, Tensor]:
+    """The matrix and offset that take Y, U, V to R, G, B in 0–255."""
     red, green, blue = luma_weights(color)
     to_red, to_blue = 2 * (1 - red), 2 * (1 - blue)
     rows = [[1, 0, to_red], [1, -to_blue * blue / green, -to_red * red / green], [1, to_blue, 0]]
-    limited = color.endswith("limited")
-    spans = torch.tensor([219, 224, 224] if limited else [255, 255, 255])
+    spans, black = map(torch.tensor, yuv_levels(color, bits))
     matrix = torch.tensor(rows, dtype=torch.float64) * 255 / spans
-    return matrix, -matrix @ torch.tensor([16 * limited, 128, 128]).double()
+    return matrix, -matrix @ black.double()
 
 
 class Preprocess(nn.Module):
@@ -109,7 +157,7 @@ class Preprocess(nn.Module):
         self.planes = nn.ModuleList([] if ready else _plane_resizes(frame, self.size))
         self.is_yuv = frame.color is not None
         if frame.color:
-            matrix, offset = _yuv_to_rgb(frame.color)
+            matrix, offset = _yuv_to_rgb(frame.color, frame.bits)
             self.matrix, self.offset = (
                 constant(matrix[:, :, None, None]),
                 constant(offset[:, None, None]),
@@ -185,6 +233,6 @@ class Postprocess(nn.Module):
 def _at_turning_pixels(cells: int, pixels: int) -> Tensor:
     """The rows of a bilinear resize's matrix that can hold its peak."""
     chosen = turning_pixels(cells, pixels)
-    before, after, share = (taps[chosen, None] for taps in _taps(0, cells, pixels))
+    before, after, share = (taps[chosen, None] for taps in _taps(0, cells, pixels, range(cells)))
     cell = torch.arange(cells)
     return (cell == before) * (1 - share) + (cell == after) * share
