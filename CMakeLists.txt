@@ -1,4 +1,4 @@
-# The C and C++ library. docs/c-api.md lists the options.
+# The C and C++ library, and its GStreamer element. docs/c-api.md lists the options.
 cmake_minimum_required(VERSION 3.22)
 
 file(STRINGS colonformer_trt/__init__.py version_line REGEX "^__version__ = " LIMIT_COUNT 1)
@@ -9,6 +9,7 @@ project(colonformer VERSION ${version} LANGUAGES CXX
 option(COLONFORMER_WERROR "Treat warnings as errors" OFF)
 option(COLONFORMER_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(COLONFORMER_TESTS "Build the programs that tests/cpp runs (needs doctest)" OFF)
+set(COLONFORMER_GSTREAMER AUTO CACHE STRING "Build the GStreamer element: ON, OFF or AUTO")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
@@ -45,5 +46,22 @@ endif()
 
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(nlohmann_json 3.10 REQUIRED)
+
+if(COLONFORMER_GSTREAMER)
+  find_package(PkgConfig QUIET)
+  if(PKG_CONFIG_FOUND)
+    pkg_check_modules(GStreamer QUIET IMPORTED_TARGET gstreamer-video-1.0>=1.20)
+  endif()
+endif()
+set(gstreamer_needs "pkg-config, and libgstreamer-plugins-base1.0-dev 1.20 or later")
+if(TARGET PkgConfig::GStreamer)
+  message(STATUS "GStreamer element: built, with GStreamer ${GStreamer_VERSION}")
+elseif(NOT COLONFORMER_GSTREAMER)
+  message(STATUS "GStreamer element: not built (COLONFORMER_GSTREAMER is off)")
+elseif(COLONFORMER_GSTREAMER STREQUAL AUTO)
+  message(STATUS "GStreamer element: not built (needs ${gstreamer_needs})")
+else()
+  message(FATAL_ERROR "The GStreamer element needs ${gstreamer_needs}.")
+endif()
 
 add_subdirectory(cpp)

@@ -11,6 +11,8 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wsign-conversion -Wshadow)
 # A parent project's -ffast-math would remove the checks for NaN.
 add_compile_options(-fno-finite-math-only)
+# Regions must round as Python's do, and on Arm the compiler would fuse multiplies with adds.
+add_compile_options(-ffp-contract=off)
 if(COLONFORMER_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -22,8 +24,8 @@ endif()
 
 # All but the C boundary, so that tests can reach what the shared library hides.
 add_library(colonformer_internal STATIC
-  src/bundle.cpp src/engine_fit.cpp src/job.cpp src/known_answer.cpp src/messages.cpp
-  src/model.cpp src/sha256.cpp)
+  src/alarm.cpp src/bundle.cpp src/engine_fit.cpp src/job.cpp src/known_answer.cpp src/messages.cpp
+  src/model.cpp src/picture.cpp src/regions.cpp src/sha256.cpp)
 target_include_directories(colonformer_internal PUBLIC include src)
 target_link_libraries(colonformer_internal PRIVATE OpenSSL::Crypto nlohmann_json::nlohmann_json)
 target_compile_definitions(colonformer_internal PUBLIC
@@ -80,6 +82,9 @@ configure_file(cmake/colonformer.pc.in colonformer.pc @ONLY)
 install(FILES "${CMAKE_CURRENT_BINARY_DIR}/colonformer.pc"
         DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
 
+if(TARGET PkgConfig::GStreamer)
+  add_subdirectory(gstreamer)
+endif()
 if(COLONFORMER_TESTS)
   add_subdirectory(tests)
 endif()

@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <limits>
 
+#include "alarm.hpp"
 #include "messages.hpp"
 #include "model.hpp"
 
@@ -14,6 +15,11 @@ struct colonformer_model : ctrt::Model {
   using Model::Model;
   std::atomic<bool> busy{false};
   const pid_t process = getpid();
+};
+
+struct colonformer_alarm : ctrt::Alarm {
+  using Alarm::Alarm;
+  std::atomic<bool> busy{false};
 };
 
 namespace {
@@ -47,24 +53,28 @@ void require(const void* pointer, const char* name) {
   if (!pointer) ctrt::fail(COLONFORMER_ERROR_ARGUMENT, "`", name, "` is a null pointer.");
 }
 
-// Sole use of a model for the length of one call.
+const char* name_of(const colonformer_model*) { return "model"; }
+const char* name_of(const colonformer_alarm*) { return "alarm"; }
+
+// Sole use of a model or an alarm for the length of one call.
+template <typename Handle>
 class Turn {
  public:
-  explicit Turn(colonformer_model* model) : model_(model) {
-    require(model, "model");
-    if (model->busy.exchange(true)) {
-      ctrt::fail(COLONFORMER_ERROR_ARGUMENT,
-                 "Another thread is using this model. Take turns, or open one for each thread.");
+  explicit Turn(Handle* handle) : handle_(handle) {
+    require(handle, name_of(handle));
+    if (handle->busy.exchange(true)) {
+      ctrt::fail(COLONFORMER_ERROR_ARGUMENT, "Another thread is using this ", name_of(handle),
+                 ". Take turns, or open one for each thread.");
     }
   }
   Turn(const Turn&) = delete;
   Turn& operator=(const Turn&) = delete;
-  ~Turn() { model_->busy = false; }
+  ~Turn() { handle_->busy = false; }
 
-  ctrt::Model* operator->() const { return model_; }
+  Handle* operator->() const { return handle_; }
 
  private:
-  colonformer_model* model_;
+  Handle* handle_;
 };
 
 }  // namespace
@@ -126,6 +136,57 @@ colonformer_status colonformer_read_logits(colonformer_model* model, size_t inde
     require(logits, "logits");
     Turn(model)->read_logits(index, logits, count);
   });
+}
+
+colonformer_status colonformer_read_findings(colonformer_model* model, size_t index,
+                                             colonformer_findings* findings) {
+  return guarded([&] {
+    require(findings, "findings");
+    *findings = {};
+    findings->region_count = -1;  // a failure is not "no polyp"
+    Turn(model)->read_findings(index, *findings);
+  });
+}
+
+colonformer_status colonformer_alarm_open(const colonformer_alarm_settings* settings,
+                                          colonformer_alarm** alarm) {
+  return guarded([&] {
+    require(alarm, "alarm");
+    *alarm = nullptr;
+    const colonformer_alarm_settings defaults = COLONFORMER_ALARM_DEFAULTS;
+    *alarm = new colonformer_alarm(settings ? *settings : defaults);
+  });
+}
+
+void colonformer_alarm_close(colonformer_alarm* alarm) { delete alarm; }
+
+colonformer_status colonformer_alarm_follow(colonformer_alarm* alarm, double time_ms,
+                                            const colonformer_findings* findings) {
+  return guarded([&] { Turn(alarm)->follow(time_ms, findings); });
+}
+
+colonformer_status colonformer_alarm_read(colonformer_alarm* alarm, double now_ms,
+                                          colonformer_display* display) {
+  return guarded([&] {
+    require(display, "display");
+    *display = {};
+    Turn(alarm)->read(now_ms, *display);
+  });
+}
+
+const char* colonformer_state_name(colonformer_state state) {
+  switch (state) {
+    case COLONFORMER_STATE_CLEAR:
+      return "clear";
+    case COLONFORMER_STATE_POLYP:
+      return "polyp";
+    case COLONFORMER_STATE_STALE:
+      return "stale";
+    case COLONFORMER_STATE_NO_PICTURE:
+      return "no_picture";
+    default:
+      return "failed";
+  }
 }
 
 const char* colonformer_last_error(void) { return last_error; }

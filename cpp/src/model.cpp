@@ -7,6 +7,7 @@
 #include "job.hpp"
 #include "known_answer.hpp"
 #include "messages.hpp"
+#include "picture.hpp"
 
 namespace ctrt {
 namespace {
@@ -67,7 +68,10 @@ bool has_backend(colonformer_backend backend) {
 }
 
 Model::Model(const Bundle& bundle, colonformer_backend wanted)
-    : contract_(bundle.contract), job_(empty_job(contract_)), unread_(contract_.batch) {
+    : contract_(bundle.contract),
+      regions_(contract_),
+      job_(empty_job(contract_)),
+      unread_(contract_.batch) {
   contract_.backend = choose_backend(bundle, wanted);
   backend_ = open_backend(bundle, contract_.backend);
   description_ = backend_->description();
@@ -118,6 +122,16 @@ void Model::read_logits(size_t index, float* logits, size_t count) {
     fail(COLONFORMER_ERROR_ARGUMENT, "A frame has ", logits_count(), " logits, not ", count, ".");
   }
   std::copy_n(checked_outputs(index).logits + index * count, count, logits);
+}
+
+void Model::read_findings(size_t index, colonformer_findings& findings) {
+  const Outputs outputs = checked_outputs(index);
+  if (outputs.thumbnail) {
+    std::copy_n(outputs.thumbnail + index * kThumbnailSize, kThumbnailSize, findings.thumbnail);
+    findings.picture =
+        has_picture(findings.thumbnail) ? COLONFORMER_PICTURE_PRESENT : COLONFORMER_PICTURE_MISSING;
+  }
+  regions_.find(outputs.logits + index * logits_count(), findings);
 }
 
 // Drops the last results, so that a failed call cannot be answered with an older frame's.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend.hpp"
+#include "regions.hpp"
 
 namespace ctrt {
 
@@ -16,6 +17,7 @@ class Model {
                void* stream);
   colonformer_result result(size_t index);
   void read_logits(size_t index, float* logits, size_t count);
+  void read_findings(size_t index, colonformer_findings& findings);
 
  private:
   void finish_previous();
@@ -26,6 +28,7 @@ class Model {
   colonformer_contract contract_;
   std::unique_ptr<Backend> backend_;
   std::string description_, model_sha256_;
+  RegionFinder regions_;
   Job job_;
   size_t count_ = 0;          // frames in the last call
   std::vector<bool> unread_;  // for each: enqueued, and its logits not yet checked

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <functional>
 
+#include "allocations.hpp"
 #include "bundle.hpp"
 #if COLONFORMER_HAS_ONNXRUNTIME
 #include "onnx_session.hpp"
@@ -20,8 +21,6 @@ namespace {
 
 using Bytes = std::vector<uint8_t>;
 using Call = std::function<void()>;
-
-thread_local size_t allocations = 0;
 
 #if COLONFORMER_HAS_ONNXRUNTIME
 // Session::Run alone, on a frame that is already in its input tensor.
@@ -129,19 +128,6 @@ void compare(const char* folder, int rounds, bool on_gpu) {
 }
 
 }  // namespace
-
-// These replace the operators for every library in the process. They are not inlined, or GCC
-// takes the pairing of new with free for a mistake.
-[[gnu::noinline]] void* operator new(size_t size, const std::nothrow_t&) noexcept {
-  ++allocations;
-  return std::malloc(size);
-}
-[[gnu::noinline]] void* operator new(size_t size) {
-  if (void* memory = operator new(size, std::nothrow)) return memory;
-  throw std::bad_alloc();
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, size_t) noexcept { std::free(memory); }
 
 int main(int argc, char** argv) try {
   const std::string backend = argc == 4 ? argv[3] : "";

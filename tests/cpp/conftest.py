@@ -10,6 +10,9 @@ from colonformer_trt.export.build import build as build_engine
 from tests.bundles import NV12, noise, write_toy_bundle
 from tests.cpp.programs import Build
 from tests.cpp.samples import FRAMES, write_results
+from tests.support import ROOT
+
+PACKAGED = ROOT / "colonformer_trt/weights/XXS.safetensors"
 
 
 @pytest.hookimpl(wrapper=True)
@@ -66,3 +69,13 @@ def full_hd(backend, small_checkpoint, tmp_path_factory):
     frame = Bundle.open(folder / "bundle").manifest.contract.frame
     scenes = (synthetic_scene(Size(320, 270), seed)[0] for seed in range(10, 10 + FRAMES))
     return write_results(folder, [encode_frame(scene, frame) for scene in scenes], backend)
+
+
+@pytest.fixture(scope="session")
+def clip_bundle(build, tmp_path_factory):
+    """The packaged XXS, for BGR frames of the shared clips' size."""
+    from colonformer_trt.export.pipeline import export
+
+    out = tmp_path_factory.mktemp("clip") / "bundle"
+    export(PACKAGED, engine=False, out=out, frame="352x240", pixel_format="bgr")
+    return out

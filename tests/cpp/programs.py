@@ -56,6 +56,9 @@ class Build:
         self.example = self.folder / "cpp/colonformer-segment"
         self.tests = self.folder / "cpp/tests/colonformer-tests"
         self.overhead = self.folder / "cpp/tests/colonformer-overhead"
+        self.follow = self.folder / "cpp/tests/colonformer-follow"
+        self.pipeline = self.folder / "cpp/tests/colonformer-pipeline"
+        self.plugins = self.folder / "cpp/gstreamer"
         self.backends = succeed(self.example, "--version").split(" with ")[1].split()
 
     @classmethod

@@ -10,7 +10,7 @@ FRAMES = 3  # Sample::kFrames
 def write_results(folder, frames, backend):
     """Beside `folder/bundle`, the files that cpp/tests/sample.hpp reads."""
     with Segmenter(folder / "bundle", backend) as segment:
-        outputs = [segment.backend.submit([frame], mask=True)() for frame in frames]
+        outputs = [segment.backend.submit([frame], mask=True)()[:4] for frame in frames]
     masks, logits, scores, areas = (
         np.stack([one[0] for one in each]) for each in zip(*outputs, strict=True)
     )

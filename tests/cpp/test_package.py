@@ -10,7 +10,7 @@ from colonformer_trt import __version__
 from colonformer_trt.core.frames import Box, FrameFormat, Size
 from tests.bundles import write_toy_bundle
 from tests.cpp.programs import run, succeed
-from tests.support import ROOT
+from tests.support import ROOT, STORED
 
 CONSUMER = ROOT / "cpp/tests/consumer"
 STRICT_C = "-std=c99 -Wall -Wextra -Wpedantic -Werror"
@@ -67,6 +67,24 @@ def test_a_program_with_pkg_config(prefix, check_consumer, tmp_path, language):
     else:
         succeed("c++", "-std=c++17", ROOT / "cpp/example/segment.cpp", *flags, "-o", program)
         assert __version__ in succeed(program, "--version")
+
+
+def test_a_program_built_with_the_0_1_0_header_runs(prefix, check_consumer, tmp_path):
+    folder, program = library(prefix).parent, tmp_path / "program"
+    query = "pkg-config", "--libs", "colonformer"
+    flags = shlex.split(succeed(*query, PKG_CONFIG_PATH=folder / "pkgconfig"))
+    include = f"-I{STORED}/headers-0.1.0"
+    succeed("cc", *STRICT_C.split(), include, CONSUMER / "consumer.c", *flags, "-o", program)
+    check_consumer(program)
+
+
+def test_the_installed_element_finds_its_library(build, prefix, tmp_path):
+    if not build.pipeline.exists():
+        pytest.skip("the element's tests need GStreamer (docs/deployment.md)")
+    plugins = library(prefix).parent / "gstreamer-1.0"
+    variables = {"GST_PLUGIN_PATH": plugins, "GST_REGISTRY": tmp_path / "registry"}
+    done = run(build.pipeline, "videotestsrc ! colonformer ! fakesink", **variables)
+    assert b"bundle=DIR" in done.stdout, done.stderr
 
 
 def test_the_installed_example_finds_its_library(prefix):

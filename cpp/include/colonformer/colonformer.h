@@ -1,4 +1,4 @@
-/* Runs a bundle made by ctrt-export: frames in, polyp masks out. See docs/c-api.md.
+/* Runs a bundle made by ctrt-export: frames in; masks, boxes and an alarm out. See docs/c-api.md.
  *
  *   colonformer_model* model;
  *   if (colonformer_open("bundles/L-fp16-1920x1080-uyvy", COLONFORMER_BACKEND_TENSORRT, &model))
@@ -11,11 +11,14 @@
  *     return fail(colonformer_last_error());
  *   colonformer_close(model);
  *
- * Threads: a model serves one thread at a time, and may pass from one thread to another. A call
- * that overlaps another on the same model is refused; colonformer_close must never overlap one.
- * Separate models are independent.
+ * For video, give each frame's colonformer_read_findings to colonformer_alarm_follow, and display
+ * what colonformer_alarm_read says.
  *
- * No function throws. The library allocates its buffers when a model is opened, never per frame.
+ * Threads: a model or an alarm serves one thread at a time, and may pass from one to another. A
+ * call that overlaps another on the same one is refused; closing must never overlap a call.
+ * Separate models and alarms are independent.
+ *
+ * No function throws. The library allocates when a model or an alarm is opened, never per frame.
  * (ONNX Runtime itself does allocate as it runs.)
  */
 #ifndef COLONFORMER_COLONFORMER_H
@@ -77,7 +80,7 @@ typedef struct colonformer_contract {
   const char* pixel_format_name; /* "uyvy" */
   const char* color;             /* "bt709-limited"; "" for the RGB formats */
   size_t row_bytes;              /* the least stride */
-  size_t rows;                   /* the height, plus NV12's chroma rows */
+  size_t rows;                   /* the height, plus the chroma rows of NV12 and P010 */
   size_t batch;                  /* the most frames in one call */
   /* The part of the frame that the network sees. The mask is 0 outside it. */
   int32_t crop_x, crop_y, crop_width, crop_height;
@@ -101,7 +104,7 @@ typedef struct colonformer_frame {
   int32_t width, height;
   colonformer_pixel_format pixel_format;
   colonformer_plane pixels;
-  colonformer_plane chroma; /* for NV12 whose chroma does not follow its luma; else all zero */
+  colonformer_plane chroma; /* NV12's or P010's, if it does not follow the luma; else all zero */
 } colonformer_frame;
 
 /* One byte per pixel of the frame: 1 on polyps, else 0. Padding is left as it is. */
@@ -115,6 +118,89 @@ typedef struct colonformer_result {
   float score;  /* the highest probability in the frame */
   int32_t area; /* the number of polyp pixels */
 } colonformer_result;
+
+enum {
+  COLONFORMER_MAX_REGIONS = 32,
+  COLONFORMER_MAX_TRACKS = 64,
+  COLONFORMER_THUMBNAIL_CELLS = 32
+};
+
+/* In the frame's pixels. */
+typedef struct colonformer_box {
+  int32_t x, y, width, height;
+} colonformer_box;
+
+/* One 8-connected part of the mask. */
+typedef struct colonformer_region {
+  colonformer_box box;
+  int32_t area; /* in pixels */
+  float score;  /* its highest probability */
+} colonformer_region;
+
+/* Without a picture, an empty mask does not mean that there is no polyp. */
+typedef int32_t colonformer_picture;
+enum {
+  COLONFORMER_PICTURE_UNKNOWN = 0, /* not checked, as with a version 1 bundle */
+  COLONFORMER_PICTURE_MISSING = 1, /* black, a flat colour, test bars or a "no signal" screen */
+  COLONFORMER_PICTURE_PRESENT = 2
+};
+
+/* What one frame shows. It holds no pointers, so it may be copied or passed to another thread. */
+typedef struct colonformer_findings {
+  colonformer_picture picture;
+  colonformer_box view;                                /* the part that the network saw */
+  int32_t region_count;                                /* -1 if the frame gave no result */
+  int32_t regions_left_out;                            /* smaller ones that did not fit */
+  colonformer_region regions[COLONFORMER_MAX_REGIONS]; /* largest first */
+  /* The view's mean levels, 0 to 255, in reading order. Zeros if the picture is unknown. */
+  float thumbnail[COLONFORMER_THUMBNAIL_CELLS * COLONFORMER_THUMBNAIL_CELLS];
+} colonformer_findings;
+
+/* Follows each polyp from frame to frame, and is up while one has lasted. */
+typedef struct colonformer_alarm colonformer_alarm;
+
+typedef struct colonformer_alarm_settings {
+  double on;       /* the least score that raises the alarm */
+  double off;      /* the least score that keeps it up */
+  double min_area; /* for either, the least share of the view that the polyp must cover */
+  double on_ms;    /* how long every frame must show the same polyp before the alarm rises */
+  double off_ms;   /* how long no frame may show it before its track ends */
+  double stale_ms; /* the age at which a result no longer describes the scene; may be INFINITY */
+} colonformer_alarm_settings;
+#define COLONFORMER_ALARM_DEFAULTS \
+  { 0.8, 0.5, 0.001, 100, 500, 500 }
+
+/* Only CLEAR and POLYP mean that detection is working. */
+typedef int32_t colonformer_state;
+enum {
+  COLONFORMER_STATE_FAILED = 0,     /* the latest frame gave no result */
+  COLONFORMER_STATE_STALE = 1,      /* there is no recent result */
+  COLONFORMER_STATE_NO_PICTURE = 2, /* the latest frame shows no tissue */
+  COLONFORMER_STATE_CLEAR = 3,
+  COLONFORMER_STATE_POLYP = 4
+};
+
+typedef struct colonformer_track {
+  int64_t number;      /* from 1, and never used again */
+  colonformer_box box; /* where it was last seen */
+  double seen_ms;      /* and when */
+  double score;        /* its highest probability in the latest frame; 0 if it was not there */
+  double area;         /* its share of the view in that frame */
+  int32_t confirmed;   /* it has lasted, so it holds the alarm up */
+  int32_t marked;      /* draw its box now: it is confirmed, and was seen in the last 200 ms */
+} colonformer_track;
+
+typedef struct colonformer_display {
+  colonformer_state state;
+  /* The latest frame's. While it is UNKNOWN, CLEAR may also be a lost signal. */
+  colonformer_picture picture;
+  int32_t frozen; /* the picture had not changed for 300 ms. The state takes no account of it */
+  int32_t late;   /* the latest result is over 200 ms old, so no polyp would be marked: say so */
+  int32_t track_count;
+  colonformer_track tracks[COLONFORMER_MAX_TRACKS]; /* oldest first */
+  /* The track of each of the latest frame's regions, or 0. */
+  int64_t region_tracks[COLONFORMER_MAX_REGIONS];
+} colonformer_display;
 
 /* Checks the bundle in `folder`, starts it and runs its known-answer test. On failure, *model is
  * NULL. TensorRT uses this thread's CUDA context or, with none, the first device's primary one. */
@@ -161,6 +247,34 @@ COLONFORMER_CHECKED colonformer_status colonformer_read_result(colonformer_model
 COLONFORMER_CHECKED colonformer_status colonformer_read_logits(colonformer_model* model,
                                                                size_t index, float* logits,
                                                                size_t count);
+
+/* The same for the frame's regions and its picture. It needs no mask. After a failure the findings
+ * say that there is no result, and should still go to the alarm. */
+COLONFORMER_CHECKED colonformer_status colonformer_read_findings(colonformer_model* model,
+                                                                 size_t index,
+                                                                 colonformer_findings* findings);
+
+/* One alarm serves one video. NULL `settings` are the defaults. On failure, *alarm is NULL. */
+COLONFORMER_CHECKED colonformer_status
+colonformer_alarm_open(const colonformer_alarm_settings* settings, colonformer_alarm** alarm);
+
+/* NULL is allowed. */
+COLONFORMER_API void colonformer_alarm_close(colonformer_alarm* alarm);
+
+/* Takes a frame's findings, or NULL if it gave no result. `time_ms` is when it was captured, on a
+ * clock that never goes back. Time without results neither raises the alarm nor lowers it.
+ * If the time or the findings are refused, the state is FAILED until the next frame. */
+COLONFORMER_CHECKED colonformer_status colonformer_alarm_follow(
+    colonformer_alarm* alarm, double time_ms, const colonformer_findings* findings);
+
+/* What to display at `now_ms`, on the same clock. Ask even when no frame has come.
+ * After a failure the state is FAILED, with no tracks. */
+COLONFORMER_CHECKED colonformer_status colonformer_alarm_read(colonformer_alarm* alarm,
+                                                              double now_ms,
+                                                              colonformer_display* display);
+
+/* "clear", "polyp", "stale", "no_picture" or, for any other value, "failed". */
+COLONFORMER_API const char* colonformer_state_name(colonformer_state state);
 
 /* The cause of this thread's last failure, or "". It lasts until the thread's next failure. */
 COLONFORMER_API const char* colonformer_last_error(void);

@@ -1,4 +1,5 @@
-// A C++17 owner for a model. colonformer.h has the rules; here, failures are exceptions.
+// C++17 owners for a model and an alarm. colonformer.h has the rules; here, failures are
+// exceptions.
 //
 //   colonformer::Segmenter segmenter("bundles/L-fp16-1920x1080-uyvy");
 //   auto [score, area] = segmenter.segment(frame, mask);
@@ -13,7 +14,10 @@
 
 namespace colonformer {
 
+using AlarmSettings = colonformer_alarm_settings;
 using Contract = colonformer_contract;
+using Display = colonformer_display;
+using Findings = colonformer_findings;
 using Frame = colonformer_frame;
 using Mask = colonformer_mask;
 using Result = colonformer_result;
@@ -27,24 +31,30 @@ class Error : public std::runtime_error {
   colonformer_status status_;
 };
 
+namespace detail {
+inline void check(colonformer_status status) {
+  if (status != COLONFORMER_OK) throw Error(status, colonformer_last_error());
+}
+}  // namespace detail
+
 class Segmenter {
  public:
   explicit Segmenter(const std::filesystem::path& bundle,
                      colonformer_backend backend = COLONFORMER_BACKEND_AUTO) {
     colonformer_model* model = nullptr;
-    check(colonformer_open(bundle.c_str(), backend, &model));
+    detail::check(colonformer_open(bundle.c_str(), backend, &model));
     model_.reset(model);
   }
 
   const Contract& contract() const {
     const Contract* found = nullptr;
-    check(colonformer_get_contract(get(), &found));
+    detail::check(colonformer_get_contract(get(), &found));
     return *found;
   }
 
   uint8_t* new_frame_buffer() {
     uint8_t* pixels = nullptr;
-    check(colonformer_new_frame_buffer(get(), &pixels));
+    detail::check(colonformer_new_frame_buffer(get(), &pixels));
     return pixels;
   }
 
@@ -59,7 +69,7 @@ class Segmenter {
   }
 
   void segment(const Frame* frames, const Mask* masks, size_t count) {
-    check(colonformer_segment(get(), frames, masks, count));
+    detail::check(colonformer_segment(get(), frames, masks, count));
   }
 
   void enqueue(const Frame& frame, const Mask& mask, void* stream) {
@@ -67,17 +77,23 @@ class Segmenter {
   }
 
   void enqueue(const Frame* frames, const Mask* masks, size_t count, void* stream) {
-    check(colonformer_enqueue(get(), frames, masks, count, stream));
+    detail::check(colonformer_enqueue(get(), frames, masks, count, stream));
   }
 
   Result result(size_t index = 0) {
     Result found{};
-    check(colonformer_read_result(get(), index, &found));
+    detail::check(colonformer_read_result(get(), index, &found));
+    return found;
+  }
+
+  Findings findings(size_t index = 0) {
+    Findings found;
+    detail::check(colonformer_read_findings(get(), index, &found));
     return found;
   }
 
   void read_logits(float* logits, size_t count, size_t index = 0) {
-    check(colonformer_read_logits(get(), index, logits, count));
+    detail::check(colonformer_read_logits(get(), index, logits, count));
   }
 
   colonformer_model* get() const noexcept { return model_.get(); }
@@ -87,11 +103,37 @@ class Segmenter {
     void operator()(colonformer_model* model) const noexcept { colonformer_close(model); }
   };
 
-  static void check(colonformer_status status) {
-    if (status != COLONFORMER_OK) throw Error(status, colonformer_last_error());
+  std::unique_ptr<colonformer_model, Close> model_;
+};
+
+class Alarm {
+ public:
+  explicit Alarm(const AlarmSettings& settings = COLONFORMER_ALARM_DEFAULTS) {
+    colonformer_alarm* alarm = nullptr;
+    detail::check(colonformer_alarm_open(&settings, &alarm));
+    alarm_.reset(alarm);
   }
 
-  std::unique_ptr<colonformer_model, Close> model_;
+  void follow(double time_ms, const Findings& findings) {
+    detail::check(colonformer_alarm_follow(get(), time_ms, &findings));
+  }
+
+  void fail(double time_ms) { detail::check(colonformer_alarm_follow(get(), time_ms, nullptr)); }
+
+  Display read(double now_ms) {
+    Display display;
+    detail::check(colonformer_alarm_read(get(), now_ms, &display));
+    return display;
+  }
+
+  colonformer_alarm* get() const noexcept { return alarm_.get(); }
+
+ private:
+  struct Close {
+    void operator()(colonformer_alarm* alarm) const noexcept { colonformer_alarm_close(alarm); }
+  };
+
+  std::unique_ptr<colonformer_alarm, Close> alarm_;
 };
 
 }  // namespace colonformer
