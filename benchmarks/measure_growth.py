@@ -101,8 +101,9 @@ def _write_inputs(data: Path, images: int, video: Path, frames: int) -> None:
         picture, lump = synthetic_scene(PICTURE, index)
         write_image(data / "images" / f"{index}.jpg", picture)
         write_image(data / "masks" / f"{index}.png", lump)
-    bgr = [synthetic_scene(PICTURE, seed)[0][..., ::-1].copy() for seed in range(SCENES)]
-    write_video(video, (bgr[index // FPS % SCENES] for index in range(frames)), PICTURE, FPS)
+    scenes = [synthetic_scene(PICTURE, seed)[0] for seed in range(SCENES)]
+    timed = ((1000 * index / FPS, scenes[index // FPS % SCENES]) for index in range(frames))
+    write_video(video, timed, PICTURE, FPS)
 
 
 def command_cost(*words: str | Path) -> Cost:

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from colonformer_trt.cli.app import print_facts, print_tables, run
 from colonformer_trt.cli.data import GroupsOption, PolypFreeOption
-from colonformer_trt.cli.predict import AlarmOption
+from colonformer_trt.cli.predict import AlarmOption, FpsOption
 from colonformer_trt.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def command(
     ] = None,
     models: Annotated[
         list[str] | None,
-        Argument(metavar="[MODEL]...", help="Bundles, checkpoints, D or XXS.", show_default=False),
+        Argument(metavar="[MODEL]...", help="Bundles, checkpoints or XXS.", show_default=False),
     ] = None,
     polyp_free: PolypFreeOption = None,
     groups: GroupsOption = None,
@@ -63,6 +63,7 @@ def command(
         ),
     ] = None,
     alarm: AlarmOption = None,
+    fps: FpsOption = None,
 ) -> None:
     """Score models or prediction maps side by side on labelled images, or alarms on videos."""
     from colonformer_trt.core.files import check_output
@@ -81,9 +82,11 @@ def command(
             )
         if csv and labels.resolve() in (csv.resolve(), csv.resolve().parent):
             raise InputError(f"{csv} would land on or among the labels. Choose another --csv.")
-        scores = _score_videos(labels, models or [], data or [], predictions or [], backend, alarm)
+        scores = _score_videos(
+            labels, models or [], data or [], predictions or [], backend, alarm, fps
+        )
         tables = scores.tables()
-    elif alarm or not (data or polyp_free):
+    elif alarm or fps or not (data or polyp_free):
         raise InputError("Give --data DIR to score images, or --labels CSV to score alarms.")
     else:
         scores = evaluate(
@@ -120,13 +123,14 @@ def _score_videos(
     predictions: list[Path],
     backend: str,
     alarm: str | None,
+    fps: float | None,
 ) -> "EventScores":
     from colonformer_trt.evaluation.events import evaluate_events, evaluate_videos
     from colonformer_trt.runtime.video.alarm import AlarmSettings
 
     settings = AlarmSettings.parse(alarm) if alarm else None
     if len(models) == len(data) == 1 and not predictions:
-        return evaluate_videos(models[0], data[0], labels, alarm=settings, backend=backend)
+        return evaluate_videos(models[0], data[0], labels, alarm=settings, backend=backend, fps=fps)
     if len(predictions) == 1 and not models and not data:
         return evaluate_events(predictions[0], labels, alarm=settings)
     raise InputError(

@@ -26,6 +26,10 @@ AlarmOption = Annotated[
         "Keys: on, off, min_area, on_ms, off_ms, stale_ms.",
     ),
 ]
+FpsOption = Annotated[
+    float | None,
+    Option(metavar="N", help="Take each folder of numbered images for a recording at this rate."),
+]
 
 
 def command(
@@ -53,7 +57,7 @@ def command(
         Option(
             metavar="auto|none|X,Y,W,H",
             help="The part of the frame to look at. [default: a --frame bundle's own crop; else "
-            "auto for video files, and none for images and cameras]",
+            "the view is found]",
         ),
     ] = None,
     alarm: AlarmOption = None,
@@ -65,6 +69,13 @@ def command(
     camera_size: Annotated[
         str | None, Option(metavar="WxH", help="The frame size to ask a camera for.")
     ] = None,
+    fps: FpsOption = None,
+    full_frame: Annotated[
+        bool, Option("--full-frame", help="Show what lies round the view too, such as names.")
+    ] = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace the results of a different run.")
+    ] = False,
 ) -> None:
     """Find polyps: masks and regions for images; alarms, events and an overlay for video."""
     import cv2
@@ -86,6 +97,9 @@ def command(
         live=live,
         show=show,
         camera_size=Size.parse(camera_size) if camera_size else None,
+        fps=fps,
+        full_frame=full_frame,
+        overwrite=overwrite,
     )
     _print_results(done)
     for error in done.errors:
@@ -108,10 +122,12 @@ def _print_results(done: "Predictions") -> None:
 
 
 def _print_images(images: Sequence["ImageSummary"], seconds: float, out: Path) -> None:
-    found = sum(bool(image.detections) for image in images)
+    found = sum(bool(image.detections) and image.has_picture for image in images)
+    blank = sum(not image.has_picture for image in images)
+    doubt = f", and no picture in {blank}" if blank else ""
     print_facts(
         [
-            ("Images", f"{len(images)}, with a polyp found in {found}"),
+            ("Images", f"{len(images)}, with a polyp found in {found}{doubt}"),
             ("Speed", f"{1000 * seconds / len(images):.1f} ms an image, files included"),
             ("Results", out),
         ]
@@ -120,7 +136,7 @@ def _print_images(images: Sequence["ImageSummary"], seconds: float, out: Path) -
         rows = (
             [
                 image.source.name,
-                len(image.detections),
+                len(image.detections) if image.has_picture else "no picture",
                 f"{image.score:.3f}",
                 f"{image.share:.1%}",
                 image.detections[0].box if image.detections else "",

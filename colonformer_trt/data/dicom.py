@@ -11,26 +11,42 @@ from colonformer_trt.core.frames import Size
 
 DICOM_SUFFIXES = (".dcm", ".dicom")
 
+_TAGS: Any = ["Rows", "Columns", "NumberOfFrames", "FrameTime", "CineRate"]
+
 
 class Facts(NamedTuple):
     size: Size
     frames: int
     lossy: bool
+    fps: float | None
+    is_mpeg: bool  # it wraps a video file
 
 
 def read_facts(path: Path) -> Facts:
     import pydicom
 
     try:
-        tags = pydicom.dcmread(
-            path, specific_tags=["Rows", "Columns", "NumberOfFrames"], stop_before_pixels=True
-        )
+        tags = pydicom.dcmread(path, specific_tags=_TAGS, stop_before_pixels=True)
         size, frames = Size(tags.Columns, tags.Rows), int(tags.get("NumberOfFrames") or 1)
-        return Facts(size, frames, tags.file_meta.TransferSyntaxUID.is_compressed)
+        syntax, step_ms = tags.file_meta.TransferSyntaxUID, tags.get("FrameTime")
+        fps = 1000 / step_ms if step_ms else tags.get("CineRate")
+        is_mpeg = syntax in pydicom.uid.MPEGTransferSyntaxes
+        return Facts(size, frames, syntax.is_compressed, float(fps) if fps else None, is_mpeg)
     except Exception:  # pydicom fails in many ways, and its messages may quote a field
         raise InputError(
             f"Cannot read {path}: it is not DICOM, holds no picture, or is damaged."
         ) from None
+
+
+def read_mpeg(path: Path) -> bytes:
+    """The video file that it wraps."""
+    import pydicom
+
+    try:
+        content = pydicom.dcmread(path, specific_tags=["PixelData"]).PixelData
+        return b"".join(list(pydicom.encaps.generate_fragments(content))[1:])  # after the index
+    except Exception:
+        raise InputError(f"Cannot read {path}: it is cut short or damaged.") from None
 
 
 def read_pixels(path: Path, index: int = 0) -> NDArray[np.uint8]:

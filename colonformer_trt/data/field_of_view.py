@@ -16,9 +16,15 @@ from colonformer_trt.core.frames import Box, FrameFormat, Size
 from colonformer_trt.data.footage import find_footage
 from colonformer_trt.data.images import read_image
 from colonformer_trt.data.iteration import evenly
+from colonformer_trt.data.picture import has_picture, thumbnail_of
+from colonformer_trt.data.pixels import resize
+from colonformer_trt.data.video import Recording
 
 SAMPLES = 24
 
+_ENOUGH_KEY_FRAMES = 8
+_ROUGH_SIDE = 480  # of the copy that is searched, where that is done for each picture
+_WIDE_BORDER = 0.755  # a still whose picture fills less of it is cropped: 4:3 in 16:9 is
 _BRIGHTEST_BLACK = 20  # video black is 16 when its range is mislabelled
 _ABOVE_BLACK = 10
 _LIT_SHARE = 0.25  # of the samples: more than a title card or a flash, less than a dark lumen
@@ -32,6 +38,11 @@ _LEAST_FILLED = 0.75  # of a crop, by the picture
 class FieldOfView(NamedTuple):
     size: Size  # of the frame
     box: Box  # the whole frame if it has no border, or if no picture stands out
+
+
+class View(NamedTuple):
+    seen: Box  # by the model. In doubt it is more: a crop can hide a polyp
+    shown: Box | None  # in outputs. In doubt it is less: a border can hold a name
 
 
 def find_crop(source: Path | str, frame: Size) -> Box:
@@ -51,8 +62,10 @@ def crop_mismatch(source: Path | str, frame: FrameFormat) -> str | None:
         size, found = find_field_of_view(source)
     except InputError:  # mixed sizes are not one device's, and a bad file is reported when read
         return None
-    if size != frame.size:
-        return None
+    return crop_fault(source, found, frame) if size == frame.size else None
+
+
+def crop_fault(source: Path | str, found: Box, frame: FrameFormat) -> str | None:
     crop = frame.view
     width = min(found.x + found.width, crop.x + crop.width) - max(found.x, crop.x)
     height = min(found.y + found.height, crop.y + crop.height) - max(found.y, crop.y)
@@ -70,7 +83,8 @@ def find_field_of_view(source: Path | str) -> FieldOfView:
     """For a video, an image, or a folder of either, all of one size."""
     images, videos = find_footage(Path(source))
     share = math.ceil(SAMPLES / max(1, len(videos)))
-    return field_of_view_of(chain(_stills(images), *(video.sample(share) for video in videos)))
+    samples = (video.sample(share, _ENOUGH_KEY_FRAMES) for video in videos)
+    return field_of_view_of(chain(_stills(images), *samples))
 
 
 def field_of_view_of_files(images: Sequence[Path]) -> FieldOfView:
@@ -91,36 +105,126 @@ def _stills(images: Sequence[Path]) -> Iterator[NDArray[np.uint8]]:
 
 
 def field_of_view_of(frames: Iterable[NDArray[np.uint8]]) -> FieldOfView:
-    """From RGB or BGR frames of one size. In doubt it gives more: a crop can hide a polyp."""
-    times_lit, change, stays_lit, moves = _survey(frames)
-    height, width = times_lit.shape
-    whole = FieldOfView(size := Size(width, height), size.whole)
-    # Measured against the best-lit pixel, so that black frames do not count.
-    often_lit = times_lit > _LIT_SHARE * times_lit.max()
-    count, labels, stats = _solid_regions(often_lit)
-    if count == 1:
-        return whole
-    # The picture is large and it moves. A panel of patient data may be large, but is still.
-    weights = np.bincount(labels.ravel(), change.ravel() + np.float32(1))
-    box = Box(*stats[1 + weights[1:].argmax(), :4].tolist())
-    if box.width * box.height < _LEAST_SHARE * width * height:
-        return whole
-    # The picture may lie elsewhere for a while, long or short. Unlike a card or a panel, it moves.
-    motion = moves - np.float32(_LEAST_MOVING) * stays_lit
-    lasting = _moving_boxes(labels, stats, motion, _LEAST_SHARE)
-    _, labels, stats = _solid_regions((stays_lit > 0) & ~often_lit)
-    brief = _moving_boxes(labels, stats, motion, _LEAST_MOVED_SHARE)
-    boxes = np.vstack([astuple(box), lasting, brief])
-    start, end = boxes[:, :2].min(axis=0), (boxes[:, :2] + boxes[:, 2:]).max(axis=0)
-    return whole._replace(box=Box(*start.tolist(), *(end - start).tolist()))
+    """From RGB frames of one size."""
+    views = _views(frames)
+    if not views:
+        raise InputError("There are no frames to find the field of view in.")
+    if len(views) > 1:
+        raise InputError(
+            f"The frames differ in size ({' and '.join(map(str, list(views)[:2]))}), so they have "
+            "no one field of view. Give frames from one device."
+        )
+    ((size, view),) = views.items()
+    return FieldOfView(size, view.seen)
 
 
-def _moving_boxes(
-    labels: NDArray[Any], stats: NDArray[Any], motion: NDArray[Any], least_share: float
+def survey_recording(recording: Recording) -> dict[Size, View]:
+    return _views(recording.sample(SAMPLES, _ENOUGH_KEY_FRAMES))
+
+
+def still_view(picture: NDArray[np.uint8]) -> View:
+    """From the picture alone. Models are trained on stills with narrow borders, so those stay."""
+    size = Size.of(picture)
+    survey = Survey(size)
+    survey.add(resize(picture, rough_size(size)))
+    seen, shown = survey.view()
+    is_wide = seen.width * seen.height < _WIDE_BORDER * size.width * size.height
+    return View(seen if is_wide else size.whole, shown)
+
+
+def view_only(picture: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """For reports: blacken all that lies round the view, in place."""
+    return blank_outside(picture, still_view(picture).shown)
+
+
+def blank_outside(picture: NDArray[np.uint8], box: Box | None) -> NDArray[np.uint8]:
+    """In place."""
+    rows, columns = (box or Box(0, 0, 0, 0)).slices
+    picture[: rows.start] = picture[rows.stop :] = 0
+    picture[rows, : columns.start] = picture[rows, columns.stop :] = 0
+    return picture
+
+
+def rough_size(size: Size) -> Size:
+    step = math.ceil(max(size.width, size.height) / _ROUGH_SIDE)
+    return Size(math.ceil(size.width / step), math.ceil(size.height / step))
+
+
+def shows_tissue(frame: NDArray[np.uint8]) -> bool:
+    """Whether any large lit part of it has a picture, however wide the border."""
+    small = resize(frame, rough_size(Size.of(frame)))
+    stats = _solid_regions(_lit(_level(small)))[2][1:]
+    large = stats[stats[:, cv2.CC_STAT_AREA] > _LEAST_MOVED_SHARE * small[..., 0].size]
+    return any(has_picture(thumbnail_of(small[Box(*box).slices])) for box in large[:, :4].tolist())
+
+
+def _views(frames: Iterable[NDArray[np.uint8]]) -> dict[Size, View]:
+    """For each size. Screens such as test bars count only if there is nothing else."""
+    surveys: dict[tuple[bool, Size], Survey] = {}
+    for frame in frames:
+        size = Size.of(frame)
+        surveys.setdefault((shows_tissue(frame), size), Survey(size)).add(frame)
+    best = {size: surveys[kind, size] for kind, size in sorted(surveys, key=lambda key: key[0])}
+    return {size: survey.view() for size, survey in best.items()}
+
+
+class Survey:
+    """What each pixel does over samples of frames of `size`, which may all be shrunk alike."""
+
+    def __init__(self, size: Size) -> None:
+        self._size = size
+        self._previous: tuple[NDArray[np.uint8], NDArray[np.bool_]] | None = None
+
+    def add(self, frame: NDArray[np.uint8]) -> None:
+        lit = _lit(level := _level(frame))
+        if self._previous is None:
+            self._low = self._high = level
+            # How often it is lit; stays lit from one sample to the next; and changes as it does.
+            self._lit, self._stays_lit, self._moves = np.zeros((3, *level.shape), np.int32)
+            slope = cv2.morphologyEx(level, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+            self._shaded = (slope > 0) & (slope <= 2 * _ABOVE_BLACK)
+        else:
+            self._stays_lit += (stays := lit & self._previous[1])
+            self._moves += stays & (cv2.absdiff(level, self._previous[0]) > _ABOVE_BLACK)
+        self._lit += lit
+        self._low, self._high = np.minimum(self._low, level), np.maximum(self._high, level)
+        self._previous = level, lit
+
+    def view(self) -> View:
+        # Measured against the best-lit pixel, so that black frames do not count.
+        often_lit = self._lit > _LIT_SHARE * self._lit.max()
+        count, labels, stats = _solid_regions(often_lit)
+        if count == 1:
+            return View(self._size.whole, None)
+        # The picture is large, shaded and moving. A panel of patient data is flat and still.
+        change = (self._high - self._low) + self._shaded.astype(np.float32) + np.float32(0.01)
+        main = stats[1 + np.bincount(labels.ravel(), change.ravel())[1:].argmax(), :4]
+        if main[2] * main[3] < _LEAST_SHARE * labels.size:
+            return View(self._size.whole, self._enclosing([main]))
+        # A picture may lie elsewhere too, for a long while or a short one.
+        motion = self._moves - np.float32(_LEAST_MOVING) * self._stays_lit
+        signs = motion if self._stays_lit.any() else self._shaded - np.float32(0.5)
+        boxes = [main, *_regions_with(signs, labels, stats, _LEAST_SHARE)]
+        if self._stays_lit.any():
+            _, labels, stats = _solid_regions((self._stays_lit > 0) & ~often_lit)
+            boxes += list(_regions_with(motion, labels, stats, _LEAST_MOVED_SHARE))
+        return View(box := self._enclosing(boxes), box)
+
+    def _enclosing(self, found: Sequence[NDArray[Any]]) -> Box:
+        """In the frame's own pixels."""
+        boxes, sides = np.array(found, np.int64), np.array(astuple(self._size))
+        start = boxes[:, :2].min(axis=0) * sides // self._lit.shape[::-1]
+        end = -(-(boxes[:, :2] + boxes[:, 2:]).max(axis=0) * sides // self._lit.shape[::-1])
+        return Box(*start.tolist(), *(end - start).tolist())
+
+
+def _regions_with(
+    signs: NDArray[Any], labels: NDArray[Any], stats: NDArray[Any], least_share: float
 ) -> NDArray[Any]:
-    moving = np.bincount(labels.ravel(), motion.ravel()) > 0
+    """The boxes of the large regions over which `signs` add up to more than nothing."""
+    lively = np.bincount(labels.ravel(), signs.ravel()) > 0
     large = stats[:, cv2.CC_STAT_AREA] > least_share * labels.size
-    return stats[1:, :4][(moving & large)[1:]]
+    return stats[1:, :4][(lively & large)[1:]]
 
 
 def _solid_regions(lit: NDArray[np.bool_]) -> tuple[int, NDArray[Any], NDArray[Any]]:
@@ -130,30 +234,9 @@ def _solid_regions(lit: NDArray[np.bool_]) -> tuple[int, NDArray[Any], NDArray[A
     return cv2.connectedComponentsWithStats(solid, connectivity=4)[:3]
 
 
-def _survey(frames: Iterable[NDArray[np.uint8]]) -> tuple[NDArray[Any], ...]:
-    """For each pixel: how often it is lit, and how far its level ranges; how often it stays lit
-    from one sample to the next, and how often it changes as it does.
-    """
-    levels = (np.maximum(np.maximum(f[..., 0], f[..., 1]), f[..., 2]) for f in frames)
-    first = next(levels, None)
-    if first is None:
-        raise InputError("There are no frames to find the field of view in.")
-    times_lit, low, high = np.zeros(first.shape, np.int32), first, first
-    stays_lit, moves = times_lit.copy(), times_lit.copy()
-    previous, was_lit = first, np.zeros(first.shape, np.bool_)
-    for level in chain([first], levels):
-        if level.shape != first.shape:
-            sizes = " and ".join(str(Size.of(each)) for each in (first, level))
-            raise InputError(
-                f"The frames differ in size ({sizes}), so they have no one field of view. "
-                "Give frames from one device."
-            )
-        times_lit += (lit := _lit(level))
-        low, high = np.minimum(low, level), np.maximum(high, level)
-        stays_lit += (stays := lit & was_lit)
-        moves += stays & (cv2.absdiff(level, previous) > _ABOVE_BLACK)
-        previous, was_lit = level, lit
-    return times_lit, high - low, stays_lit, moves
+def _level(frame: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    red, green, blue = cv2.split(frame)
+    return np.asarray(cv2.max(cv2.max(red, green), blue))
 
 
 def _lit(level: NDArray[np.uint8]) -> NDArray[np.bool_]:

@@ -15,21 +15,23 @@ from colonformer_trt.data.images import is_image, list_visible, read_image
 from colonformer_trt.data.iteration import evenly
 from colonformer_trt.data.layouts import find_layouts
 from colonformer_trt.data.pixels import without_border
-from colonformer_trt.data.video import VideoFile, is_video
+from colonformer_trt.data.video import FALLBACK_FPS, Recording, is_video, open_video
 
 
 class Footage(NamedTuple):
     images: list[Path]  # never masks
-    videos: list[VideoFile]
+    videos: list[Recording]
 
 
 def find_footage(path: Path) -> Footage:
     if path.is_file():
         if not is_image(path) and not is_video(path):
             raise InputError(f"{path} is no image or video. Give one, or a folder of them.")
-        return Footage([path], []) if is_image(path) else Footage([], [VideoFile(path)])
+        return (
+            Footage([path], []) if is_image(path) else Footage([], [open_video(path, FALLBACK_FPS)])
+        )
     files = list_visible(path) if path.is_dir() else []
-    videos = [VideoFile(file) for file in files if is_video(file)]
+    videos = [open_video(file, FALLBACK_FPS) for file in files if is_video(file)]
     return Footage([] if videos and not find_layouts(path) else find_images(path), videos)
 
 

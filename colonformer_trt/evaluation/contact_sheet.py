@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.text import storable
+from colonformer_trt.data.field_of_view import view_only
 from colonformer_trt.data.images import read_image, write_image
 from colonformer_trt.data.layouts import find_layouts
 from colonformer_trt.data.masks import HALF
@@ -55,7 +56,7 @@ def _block(found: SetSurvey) -> NDArray[np.uint8]:
 
 
 def _tile(sample: Sample) -> NDArray[np.uint8]:
-    image = shrink(read_image(sample.image), _TILE - 4)
+    image = shrink(view_only(read_image(sample.image)), _TILE - 4)
     draw_outline(image, shrink(sample.read_truth() > HALF, _TILE - 4), model_colour(0))
     return image
 

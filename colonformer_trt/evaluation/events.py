@@ -44,7 +44,7 @@ class VideoScore(NamedTuple):
     duration_ms: float
     polyp_free_ms: float
     false_alarm_ms: float  # polyp-free time with the alarm up
-    unknown_frames: int  # stale or failed
+    unknown_frames: int  # stale, failed or without a picture
 
 
 @dataclass
@@ -108,7 +108,9 @@ class EventScores:
         ]:
             notes.append(f"False alarms: {name_some(false)}.")
         if unknown := total["unknown_frames"]:
-            notes.append(f"{unknown} frames were stale or failed, and detect nothing.")
+            notes.append(
+                f"{unknown} frames were stale, failed or had no picture, and detect nothing."
+            )
         return [TextTable("Alarms", ["Video", *columns], rows, note="\n".join(notes))]
 
     def write_json(self, path: Path | str) -> None:
@@ -160,15 +162,20 @@ def evaluate_videos(
     *,
     alarm: AlarmSettings | None = None,
     backend: str = "auto",
+    fps: float | None = None,
 ) -> EventScores:
-    """Run `model` over a video, or a folder of them, as `ctrt-predict` does, and score it."""
-    found = {each.name: each.address for each in find_sources([videos]) if each.kind == "video"}
+    """Run `model` over a video, or a folder of them, as `ctrt-predict` does, and score it.
+
+    With `fps`, each folder of numbered images is a recording at that rate.
+    """
+    sources = find_sources([videos], frame_folders=bool(fps))
+    found = {each.name: each.address for each in sources if each.kind == "video"}
     labelled = _match(read_frame_labels(labels), found, Path(videos))
     alarm, scores = alarm or AlarmSettings(), {}
     with Segmenter(model, backend) as segment:
         for name, truth in labelled.items():
             with TemporaryDirectory() as out:
-                done = predict(found[name], segment, out, alarm=alarm, overlays=False)
+                done = predict(found[name], segment, out, alarm=alarm, overlays=False, fps=fps)
                 for error in done.errors:
                     if isinstance(error, InputError):  # frames that failed are scored as such
                         raise error
@@ -209,7 +216,9 @@ def _match(
 ) -> dict[str, FrameLabels]:
     """The labels, by the name of their video's results."""
     if not videos:
-        raise InputError(f"There are no videos, or results for videos, at {where}.")
+        raise InputError(
+            f"There are no videos, or their results, at {where}. For numbered frames, give --fps."
+        )
     by_name = {folded(video): video for video in videos}
     matched: dict[str, FrameLabels] = {}
     for name, labels in labelled.items():

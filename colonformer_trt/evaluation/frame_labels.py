@@ -159,23 +159,31 @@ def _rows(file: Path) -> Iterator[tuple[int, dict[str, str], dict[str, str]]]:
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text. Save it as CSV UTF-8.") from None
     for delimiter in ",;\t":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(
+            io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True
+        )
         rows = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
         try:
             header = next((row for row in rows if "first" in map(_column, row)), None)
-            if header is None:
-                continue
-            places = _places(header, file)
-            unknown = [place for place, text in enumerate(header) if text and not _column(text)]
+        except csv.Error:  # it may be sound with another delimiter
+            continue
+        if header is None:
+            continue
+        places, line = _places(header, file), reader.line_num
+        unknown = [place for place, text in enumerate(header) if text and not _column(text)]
+        try:
             for row in rows:
+                line = reader.line_num
                 if any(row[len(header) :]):
-                    raise InputError(f"{file}, line {reader.line_num}: more cells than headings.")
+                    raise InputError(f"{file}, line {line}: more cells than headings.")
                 row += [""] * (len(header) - len(row))
                 known = {column: row[place] for column, place in places.items()}
-                yield reader.line_num, known, {header[place]: row[place] for place in unknown}
-            return
+                yield line, known, {header[place]: row[place] for place in unknown}
         except csv.Error as error:
-            raise InputError(f"{file} is not valid CSV: {error}.") from None
+            raise InputError(
+                f"{file}, line {line + 1}: check its quotation marks ({error})."
+            ) from None
+        return
     raise InputError(
         f"{file} has no header that names the frames. Use the columns frame,polyp "
         "or start_frame,end_frame, with video and polyp_id if you need them."

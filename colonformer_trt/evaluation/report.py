@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import cv2
 import numpy as np
 
+from colonformer_trt.data.field_of_view import view_only
 from colonformer_trt.data.images import read_image
 from colonformer_trt.data.masks import HALF
 from colonformer_trt.evaluation.cases import Case
@@ -94,7 +95,7 @@ def _section(evaluation: Evaluation, name: str) -> dict[str, Any]:
 
 def _picture(evaluation: Evaluation, name: str, case: Case) -> dict[str, Any]:
     sample = evaluation.sets[name].dataset.samples[case.position]
-    image = shrink(read_image(sample.image), page.THUMBNAIL_SIDE)
+    image = view_only(shrink(read_image(sample.image), page.THUMBNAIL_SIDE))
     draw_outline(image, shrink(sample.read_truth() > HALF, page.THUMBNAIL_SIDE), TRUTH_COLOUR)
     scores = []
     for index, (model, mask) in enumerate(zip(evaluation.models, case.masks, strict=True)):

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.frames import Box
+from colonformer_trt.runtime.result import Detection
 from colonformer_trt.runtime.video.alarm import Alarm, AlarmSettings, State, recording_alarm
 
 
@@ -19,7 +21,7 @@ class Timeline(NamedTuple):
     time_ms: NDArray[np.float64]
     shown_ms: NDArray[np.float64]  # when the result was ready, which is later on a live source
     raised: NDArray[np.bool_]
-    unknown: NDArray[np.bool_]  # stale or failed
+    unknown: NDArray[np.bool_]  # stale, failed or without a picture
     marked: NDArray[np.bool_]  # the model ran on this frame, and outlined something
 
     @property
@@ -29,6 +31,12 @@ class Timeline(NamedTuple):
         return np.append(gaps, gaps[-1] if len(gaps) else 0.0)
 
 
+class _Region(msgspec.Struct):
+    box: list[int]
+    area: int
+    score: float
+
+
 class _Line(msgspec.Struct):
     frame: int | None
     time_ms: float
@@ -36,21 +44,20 @@ class _Line(msgspec.Struct):
     score: float | None
     share: float | None
     age_ms: float | None = None
+    view: list[int] | None = None
+    regions: list[_Region] | None = None
 
 
 def read_timeline(path: Path, settings: AlarmSettings | None = None) -> Timeline:
-    """With `settings`, the alarm is worked out again from the stored scores."""
+    """With `settings`, the alarm is worked out again from the stored regions."""
     values, alarm = array("d"), None
     for line in _frame_lines(path):
         age_ms, state = line.age_ms or 0.0, line.state
         if settings:
             alarm = alarm or (recording_alarm if line.age_ms is None else Alarm)(settings)
-            if line.score is None or line.share is None:
-                alarm.fail(line.time_ms)
-            else:
-                alarm.update(line.time_ms, line.score, line.share)
+            _replay(alarm, line)
             state = alarm.state(line.time_ms + age_ms)
-        flags = state is State.POLYP, state in (State.STALE, State.FAILED), bool(line.share)
+        flags = state is State.POLYP, state not in (State.POLYP, State.CLEAR), bool(line.share)
         values.extend((line.frame or 0, line.time_ms, age_ms, *flags))
     if not values:
         raise InputError(f"{path} holds no frames. Run ctrt-predict again.")
@@ -68,6 +75,17 @@ def read_timeline(path: Path, settings: AlarmSettings | None = None) -> Timeline
         ~started | (unknown[latest] > 0),
         ran & (marked[latest] > 0),
     )
+
+
+def _replay(alarm: Alarm, line: _Line) -> None:
+    if line.score is None or line.share is None:
+        alarm.fail(line.time_ms)
+    elif line.view is None or line.regions is None:  # it has only a score
+        alarm.update(line.time_ms, line.score, line.share)
+    else:
+        regions = [Detection(Box.parse(each.box), each.area, each.score) for each in line.regions]
+        blind = line.state is State.NO_PICTURE
+        alarm.follow_regions(line.time_ms, None if blind else regions, Box.parse(line.view))
 
 
 def _frame_lines(path: Path) -> Iterator[_Line]:

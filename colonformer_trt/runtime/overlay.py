@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import astuple
 from numpy.typing import NDArray
 
-from colonformer_trt.core.frames import Box
+from colonformer_trt.core.frames import Box, Size
 from colonformer_trt.report.drawing import Colour, draw_outline, line_thickness, model_colour
 from colonformer_trt.runtime.result import Result
 
@@ -25,33 +25,40 @@ def describe(result: Result) -> dict[str, Any]:
         for found in result.detections
     ]
     score, share = round(result.score, 4), round(result.share, 6)
-    return {"score": score, "area": result.area, "share": share, "regions": regions}
+    where = {"size": astuple(result.size), "view": astuple(result.view)}
+    return where | {"score": score, "area": result.area, "share": share, "regions": regions}
 
 
-def draw_result(
-    picture: NDArray[np.uint8], result: Result, *, boxes: bool = True, bgr: bool = False
-) -> None:
-    """In place: a thin line round any crop, each region's outline, and a box with its score."""
-    colour = POLYP_COLOUR[::-1] if bgr else POLYP_COLOUR
-    thickness = line_thickness(picture)
-    if result.view != result.size.whole:
-        _draw_box(picture, result.view, 1, (110, 110, 110), 1)
-    if not result.detections:
-        return
-    draw_outline(picture, result.mask, colour)
-    for found in result.detections[:_MOST_BOXES] if boxes else ():
-        left, top, _, bottom = _draw_box(picture, found.box, 4 * thickness, colour, thickness)
-        text = f"{found.score:.2f}"
-        height = _label_size(picture, text)[1]
-        if top >= height:
-            _draw_label(picture, text, left, top - height, colour)
-        elif bottom + height < result.size.height:
-            _draw_label(picture, text, left, bottom, colour)
+def draw_result(picture: NDArray[np.uint8], result: Result) -> None:
+    """On RGB, in place: the view, each region's outline, and a box with its score."""
+    draw_view(picture, result.view)
+    draw_outlines(picture, result)
+    for found in result.detections[:_MOST_BOXES]:
+        draw_marker(picture, found.box, f"{found.score:.2f}")
 
 
-def draw_status(bgr: NDArray[np.uint8], text: str, colour: Colour) -> None:
+def draw_view(picture: NDArray[np.uint8], view: Box) -> None:
+    if view != Size.of(picture).whole:
+        _draw_box(picture, view, 1, (110, 110, 110), 1)
+
+
+def draw_outlines(picture: NDArray[np.uint8], result: Result) -> None:
+    if result.detections:
+        draw_outline(picture, result.mask, POLYP_COLOUR)
+
+
+def draw_marker(picture: NDArray[np.uint8], box: Box, text: str) -> None:
+    thickness, height = line_thickness(picture), _label_size(picture, text)[1]
+    left, top, _, bottom = _draw_box(picture, box, 4 * thickness, POLYP_COLOUR, thickness)
+    if top >= height:
+        _draw_label(picture, text, left, top - height, POLYP_COLOUR)
+    elif bottom + height < len(picture):
+        _draw_label(picture, text, left, bottom, POLYP_COLOUR)
+
+
+def draw_status(picture: NDArray[np.uint8], text: str, colour: Colour) -> None:
     """In the top left corner, which an endoscope's picture leaves black."""
-    _draw_label(bgr, text, 0, 0, colour[::-1])
+    _draw_label(picture, text, 0, 0, colour)
 
 
 def _draw_box(

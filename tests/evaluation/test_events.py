@@ -213,3 +213,10 @@ def test_bad_usage_is_explained(ctrt, arguments, message):
     done = ctrt("eval", *arguments)
     assert done.code == 2
     assert message in done.err
+
+
+def test_an_unclosed_quote_is_refused_with_its_line(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text('start_frame,end_frame,notes\n0,1,flat\n2,8,"small\n12,15,large\n20,22,\n')
+    with pytest.raises(InputError, match=r"a\.csv, line 3.*quot"):
+        read_frame_labels(path)

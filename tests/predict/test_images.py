@@ -14,6 +14,7 @@ from colonformer_trt.data.images import read_image, write_image
 from colonformer_trt.data.iteration import MAX_THREADS
 from colonformer_trt.data.synthetic import synthetic_scene
 from colonformer_trt.runtime.predict import images, run
+from colonformer_trt.runtime.predict.folder import LOCK
 from tests.video.doubles import (
     POISON,
     POLYP,
@@ -43,7 +44,11 @@ def regions(name):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    return {
+        path: path.read_bytes()
+        for path in Path(folder).rglob("*")
+        if path.is_file() and path.name != LOCK
+    }
 
 
 def test_a_folder_gives_masks_overlays_and_regions(predict):
@@ -121,10 +126,10 @@ def test_sources_with_one_stem_each_keep_their_result(predict, files, names):
     assert [mask(name).shape[1] for name in names[:2]] == [40, 41]
 
 
-def test_a_second_run_refreshes_its_own_results_only(predict):
+def test_overwriting_replaces_its_own_results_only(predict):
     predict(save("a.png"), save("b.png"))
     (OUT / "notes.txt").write_text("mine")
-    assert predict("a.png", "--crop", "0,0,60,60", "--no-overlays").code == 0
+    assert predict("a.png", "--crop", "0,0,60,60", "--no-overlays", "--overwrite").code == 0
     assert not mask("a").any()
     assert not (OUT / "overlays/a.jpg").exists()  # it would show the old mask
     assert mask("b").any()
@@ -134,13 +139,21 @@ def test_a_second_run_refreshes_its_own_results_only(predict):
 @pytest.mark.parametrize(
     ("change", "arguments", "reason"),
     [
-        (lambda: save(OUT / "masks/a.png"), ["a.png"], "changed since"),
-        (lambda: save("a.png", picture(None)), ["a.png"], "an earlier file"),
-        (lambda: save("other/a.png"), ["other"], "the result for"),
-        (lambda: None, [OUT / "masks"], "the result for"),
-        (lambda: save("set/masks/a.png"), ["a.png", "--out", "set"], "not written by"),
-        (lambda: save("set/masks/a.jpg"), ["a.png", "--out", "set"], "another mask"),
-        (lambda: save("set/overlays/a.jpg"), ["set/overlays", "--out", "set"], "not written by"),
+        (lambda: None, ["a.png", "--no-overlays"], "--overwrite"),
+        (lambda: save("a.png", picture(None)), ["a.png"], "another file"),
+        (lambda: save("other/a.png"), ["other"], "another file"),
+        (lambda: None, [OUT / "masks", "--overwrite"], "holds inputs"),
+        (
+            lambda: save("set/masks/a.png"),
+            ["a.png", "--out", "set", "--overwrite"],
+            "did not write",
+        ),
+        (lambda: save("set/masks/a.jpg"), ["a.png", "--out", "set", "--overwrite"], "masks/a.jpg"),
+        (
+            lambda: save("set/overlays/a.jpg"),
+            ["set/overlays", "--out", "set", "--overwrite"],
+            "did not write",
+        ),
         (lambda: None, ["a.png", "--out", "a.png"], "not a folder"),
     ],
 )
@@ -151,6 +164,33 @@ def test_nothing_else_is_overwritten(predict, change, arguments, reason):
     done = predict(*arguments)
     assert (done.code, contents(".")) == (2, before)
     assert reason in done.err
+
+
+def test_another_model_replaces_nothing(predict, monkeypatch):
+    predict(save("a.png"))
+    before = contents(OUT)
+    use_blue_finder(monkeypatch, sha256="1" * 64)
+    assert (predict("a.png").code, contents(OUT)) == (2, before)
+
+
+def test_an_identical_run_adds_what_is_missing_and_keeps_a_corrected_mask(predict):
+    predict(save("a.png"), save("b.png"))
+    save(OUT / "masks/a.png", np.zeros((120, 160), bool))
+    (OUT / "masks/b.png").unlink()
+    assert predict("a.png", "b.png").code == 0
+    assert not mask("a").any() and mask("b").any()
+
+
+def test_only_a_wide_border_is_cropped(predict):
+    predict(
+        save("wide.png", picture(view=VIEW)), save("narrow.png", picture(view=Box(8, 0, 150, 120)))
+    )
+    assert [Box(*regions(name)["view"]) for name in ("wide", "narrow")] == [VIEW, SIZE.whole]
+
+
+def test_a_blank_image_is_not_called_polyp_free(predict):
+    done = predict(save("a.png", np.zeros((90, 90, 3), np.uint8)))
+    assert "no picture in 1" in done.out and regions("a")["has_picture"] is False
 
 
 def test_the_input_folder_can_be_the_output_folder(predict):
@@ -169,8 +209,7 @@ def test_the_input_folder_can_be_the_output_folder(predict):
 def test_results_are_in_the_images_pixels_whatever_the_crop(predict, monkeypatch, frame, crop):
     use_blue_finder(monkeypatch, frame=frame)
     assert predict(save("a.png", picture(view=VIEW)), *["--crop", crop] * bool(crop)).code == 0
-    own = frame.crop if frame else None
-    view = {None: own, "auto": VIEW, "none": None}.get(crop, Box(70, 20, 60, 70))
+    view = {None: VIEW, "auto": VIEW, "none": None}.get(crop, Box(70, 20, 60, 70))
     assert Box(*regions("a")["view"]) == (view or Box(0, 0, 160, 120))
     assert near(regions("a")["regions"][0]["box"], SPOT)
     assert mask("a").shape == (120, 160)

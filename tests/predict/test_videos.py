@@ -1,26 +1,36 @@
 import json
 import os
+import shutil
 import signal
+import subprocess
+import sys
 import threading
+import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 
+from colonformer_trt import InputError
 from colonformer_trt.core.frames import Box, FrameFormat, Size
-from colonformer_trt.data.images import read_image
-from colonformer_trt.data.video import Frame, VideoFile
+from colonformer_trt.data.images import read_image, write_image
+from colonformer_trt.data.video import VideoFile
 from colonformer_trt.runtime.predict import run
+from colonformer_trt.runtime.predict.folder import LOCK
 from colonformer_trt.runtime.predict.sources import find_sources
-from colonformer_trt.runtime.video import streams
-from colonformer_trt.runtime.video.writer import at_own_pace
+from colonformer_trt.runtime.video import camera
+from tests.support import ROOT
 from tests.video.doubles import (
     POLYP,
     SIZE,
     SPOT,
     blue_finder,
+    encode,
     near,
+    picture,
     pictures,
     save_video,
     use_blue_finder,
@@ -29,7 +39,7 @@ from tests.video.doubles import (
 
 OUT = Path("predictions")
 VIEW = Box(48, 16, 96, 96)
-LETTERS = {"clear": ".", "polyp": "P", "failed": "x", "stale": "s"}
+LETTERS = {"clear": ".", "polyp": "P", "failed": "x", "stale": "s", "no_picture": "-"}
 
 needs_pipes = pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 
@@ -74,8 +84,8 @@ def test_a_video_gives_lines_events_and_an_overlay(predict, monkeypatch, contrac
         np.testing.assert_allclose(thumbnail[55 - VIEW.y, 100 - VIEW.x], POLYP, atol=12)
     overlay = list(VideoFile(OUT / "overlays/case.mp4"))
     assert len(overlay) == 21
-    np.testing.assert_allclose(overlay[6].bgr[55, 100, ::-1], POLYP, atol=12)
-    edges = [frame.bgr[55, SPOT.x - 6 : SPOT.x + 3, 1].max() for frame in overlay]
+    np.testing.assert_allclose(overlay[6].rgb()[55, 100], POLYP, atol=12)
+    edges = [frame.rgb()[55, SPOT.x - 6 : SPOT.x + 3, 1].max() for frame in overlay]
     assert edges[6] > 130 > edges[0]
 
 
@@ -120,7 +130,9 @@ def test_a_cut_off_file_gives_what_it_has_and_the_others_are_finished(predict):
 
 
 def results():
-    return {path: path.read_bytes() for path in OUT.rglob("*") if path.is_file()}
+    return {
+        path: path.read_bytes() for path in OUT.rglob("*") if path.is_file() and path.name != LOCK
+    }
 
 
 def stop_at(monkeypatch, frame, kind=signal.SIGINT):
@@ -132,10 +144,13 @@ def stop_at(monkeypatch, frame, kind=signal.SIGINT):
 def test_a_second_run_leaves_no_old_events(predict):
     predict(video("PPP"))
     assert (OUT / "events/case/events.csv").read_text().splitlines()[1] == "1,0.0,0.2,0,2"
-    for _ in range(2):
-        assert predict("case.mp4", "--alarm", "on_ms=900").code == 0
+    before = results()
+    for other in (("--alarm", "on_ms=900"), ("--no-overlays",), ("--full-frame",)):
+        done = predict("case.mp4", *other)
+        assert (done.code, results()) == (2, before) and "--overwrite" in done.err
+    assert predict("case.mp4", "--alarm", "on_ms=900", "--overwrite").code == 0
     assert {path.stem for path in (OUT / "events/case").iterdir()} == {"events"}
-    assert states() == "..." and not list(OUT.glob(".draft*"))
+    assert states() == "..."
 
 
 def test_a_stopped_run_never_replaces_a_complete_one(predict, monkeypatch):
@@ -159,7 +174,7 @@ def test_another_recording_of_the_same_name_replaces_nothing(predict):
     before = results()
     done = predict(video("....."))
     assert (done.code, results()) == (2, before)
-    assert "an earlier file" in done.err
+    assert "another file" in done.err
 
 
 def test_a_cut_off_file_can_be_copied_again(predict):
@@ -167,7 +182,7 @@ def test_a_cut_off_file_can_be_copied_again(predict):
     Path("case.avi").write_bytes(whole[: len(whole) // 2])
     assert predict("case.avi").code == 2
     Path("case.avi").write_bytes(whole)
-    assert (predict("case.avi").code, len(lines())) == (0, 40)
+    assert (predict("case.avi", "--overwrite").code, len(lines())) == (0, 40)
 
 
 def test_a_partial_run_is_not_scored(predict, ctrt, monkeypatch):
@@ -237,26 +252,69 @@ def test_live_playback_accounts_for_every_frame(predict):
     assert lines()[-1]["frame"] == 39
 
 
+def stop_when(condition):
+    """Press Ctrl-C once the camera's lines meet `condition`, or after a minute."""
+
+    def watch():
+        deadline = time.monotonic() + 60
+        while time.monotonic() < deadline:
+            time.sleep(0.05)
+            with suppress(ValueError):  # there are none yet
+                if condition(states("camera-*")):
+                    break
+        signal.raise_signal(signal.SIGINT)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 @needs_pipes
-def test_a_camera_that_stops_goes_stale_and_is_reported(predict, monkeypatch):
-    monkeypatch.setattr(streams, "GIVE_UP_MS", 1000)
+def test_a_camera_that_pauses_goes_stale_and_then_on(predict):
     os.mkfifo("camera")
-    finished = threading.Event()
+    stream = y4m(pictures("." * 60, view=VIEW))
 
     def send():
         with Path("camera").open("wb") as pipe:
-            pipe.write(y4m(pictures("." * 30)))
+            pipe.write(stream[: len(stream) // 2])
             pipe.flush()
-            finished.wait()
+            deadline = time.monotonic() + 60
+            while time.monotonic() < deadline and not any(
+                b'"frame":null' in path.read_bytes() for path in OUT.glob("*.jsonl")
+            ):
+                time.sleep(0.05)
+            pipe.write(stream[len(stream) // 2 :])
 
     threading.Thread(target=send, daemon=True).start()
-    done = predict("camera", "--alarm", "stale_ms=200")
-    finished.set()
-    assert done.code == 2
-    assert "has sent no frame" in done.err
-    last = lines("camera-*")[-1]
-    assert (last["frame"], last["state"], last["score"]) == (None, "stale", None)
-    assert summary("camera-*")["frames"] > 0
+    assert predict("camera", "--alarm", "stale_ms=200").code == 0
+    found = [(line["frame"], line["state"], line["score"]) for line in lines("camera-*")]
+    assert (None, "stale", None) in found and found[-1][0] == 59
+    assert near(summary("camera-*")["view"], VIEW)
+
+
+def test_a_stream_that_breaks_is_connected_again(predict, monkeypatch):
+    monkeypatch.setattr(camera, "RETRY_S", 0.05)
+    scripts = iter(["." * 12, ""])
+
+    class Scope(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if not (script := next(scripts, "P" * 12)):
+                self.send_error(503)
+                return
+            self.send_response(200)
+            self.end_headers()
+            with suppress(OSError):
+                self.wfile.write(y4m(pictures(script)))
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Scope) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        stop_when(lambda found: "P" in found)
+        done = predict(f"http://127.0.0.1:{server.server_port}/live", "--alarm", "stale_ms=9000")
+        server.shutdown()
+    assert done.code == 0 and "P" in states("camera-*")
+    assert summary("camera-*")["complete"]
 
 
 def test_a_streams_password_stays_out_of_results():
@@ -270,15 +328,120 @@ def test_a_crop_given_as_plain_numbers_is_used(tmp_path):
     assert done.videos[0].view == Box(70, 20, 60, 70)
 
 
+def test_a_screen_never_reads_clear_or_raises_the_alarm(predict):
+    done = predict(video("----..PPPPPPP-P", view=VIEW))
+    assert states() == "----...PPPPPP-P" and "5 with no picture" in done.out
+    assert near(summary()["view"], VIEW)
+    assert (lines()[0]["regions"], lines()[0]["share"]) == ([], 0)
+    assert [line["frozen"] for line in lines()[6:14]] == [False] * 3 + [True] * 4 + [False]
+    assert [(event["start_frame"], event["end_frame"]) for event in summary()["events"]] == [
+        (6, 14)
+    ]
+
+
+def test_each_polyp_is_a_track_and_an_event(predict):
+    frames = [picture(Box(10 + 2 * step, 10, 30, 30)) for step in range(10)]
+    for frame in frames[4:]:
+        frame[80:100, 120:140] = POLYP
+    predict(save_video(Path("case.mp4"), frames))
+    assert [[each["track"] for each in line["regions"]] for line in lines()] == (
+        [[1]] * 4 + [[1, 2]] * 6
+    )
+    events = [
+        (each["track"], each["start_frame"], each["end_frame"]) for each in summary()["events"]
+    ]
+    assert events == [(1, 0, 9), (2, 4, 9)]
+
+
+def named(frame):
+    frame = frame.copy()
+    return cv2.putText(frame, "DOE", (2, 70), cv2.FONT_HERSHEY_PLAIN, 1, (255, 255, 255))
+
+
+@pytest.mark.parametrize("frame", [None, FrameFormat(SIZE)], ids=str)
 @pytest.mark.parametrize(
-    ("times", "fps", "shown"),
-    [
-        ([80, 120, 160], 50, [0, 0, 1, 1, 2]),
-        ([0, 33, 67, 100], 30, [0, 1, 2, 3]),
-        ([0, 10, 20, 300], 10, [0, 1, 2, 3]),
-        ([0, 3_600_000], 2, [0, 0, 0, 1]),
-    ],
+    "source", ["case.y4m", "case.png", pytest.param("pipe", marks=needs_pipes)]
 )
-def test_the_overlay_keeps_every_frame_and_the_files_pace(times, fps, shown):
-    frames = (Frame(number, time, number) for number, time in enumerate(times))
-    assert list(at_own_pace(frames, fps)) == shown
+def test_a_name_beside_the_picture_is_in_no_output(predict, monkeypatch, source, frame):
+    use_blue_finder(monkeypatch, frame=frame)
+    frames = list(map(named, pictures("---PPP", view=VIEW)))
+    write_image(Path("case.png"), frames[-1])
+    Path("case.y4m").write_bytes(y4m(frames))
+
+    def brightest(*options):
+        if source == "pipe":
+            os.mkfifo(source)
+            threading.Thread(target=Path(source).write_bytes, args=[y4m(frames[3:])]).start()
+        assert predict(source, "--alarm", "on_ms=0,stale_ms=60000", *options).code == 0
+        Path("pipe").unlink(missing_ok=True)
+        shown = [read_image(path) for path in OUT.rglob("*.jpg")]
+        shown += [each.rgb() for path in OUT.rglob("*.mp4") for each in VideoFile(path)]
+        assert all(os.fsencode(Path.cwd()) not in content for content in results().values())
+        shutil.rmtree(OUT)
+        return [each[40:80, :40].min(2).max() for each in shown]  # white, where the name is
+
+    assert max(brightest()) < 130 < min(brightest("--full-frame"))
+
+
+def test_each_frame_is_in_its_own_pixels_when_the_size_changes(predict):
+    parts = (pictures("PPP"), [picture(Box(200, 60, 80, 70), Size(320, 180))] * 3)
+    streams = (encode(Path("part.ts"), frames).read_bytes() for frames in parts)
+    Path("case.ts").write_bytes(b"".join(streams))
+    assert predict("case.ts").code == 0
+    assert [line["size"] for line in lines()] == [[160, 120]] * 3 + [[320, 180]] * 3
+    assert near(lines()[-1]["regions"][0]["box"], Box(200, 60, 80, 70), 5)
+    assert len(list(VideoFile(OUT / "overlays/case.mp4"))) == 6
+
+
+def test_folders_of_numbered_frames_are_recordings(predict, ctrt):
+    for number, frame in enumerate(pictures("..PPPPPPPPPP")):
+        write_image(Path(f"set/001-001_frames/001-001_{number}.jpg"), frame)
+    Path("set/001-001_annotations").mkdir()
+    assert "--fps" in predict("set").err
+    assert predict("set", "--fps", 10).code == 0
+    assert states("001-001") == "...PPPPPPPPP"
+    Path("001-001.csv").write_text("start_frame,end_frame\n2,11\n")
+    assert (
+        "100.0%" in ctrt("eval", "XXS", "--data", "set", "--labels", "001-001.csv", "--fps", 10).out
+    )
+
+
+def test_a_folder_serves_one_run_at_a_time(predict, monkeypatch):
+    refusals = []
+
+    def second_run():
+        with pytest.raises(InputError, match="Another ctrt-predict") as refusal:
+            run.predict("case.mp4", blue_finder(), OUT)
+        refusals.append(refusal)
+
+    use_blue_finder(monkeypatch, before_each=second_run)
+    assert (predict(video("P")).code, len(refusals)) == (0, 1)
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
+def test_a_kill_costs_the_last_two_seconds_at_most(predict):
+    program = """if True:
+        import os, time
+        from colonformer_trt import predict
+        from tests.video.doubles import blue_finder
+        calls = iter(range(999))
+        def pace():
+            time.sleep(0.1)
+            if next(calls) == 35:
+                os.kill(os.getpid(), 9)
+        predict("case.mp4", blue_finder(before_each=pace))
+    """
+    video("P" * 60)
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    assert subprocess.run([sys.executable, "-c", program], env=environment).returncode == -9
+    (event,) = summary()["events"]
+    assert event["end_frame"] >= 15 and not summary()["complete"]
+    assert (OUT / "events/case" / event["thumbnail"]).exists()
+    assert len(list(VideoFile(OUT / "overlays/case.mp4"))) >= 15
+    assert predict("case.mp4", "--overwrite").code == 0
+
+
+def test_an_unfinished_run_is_done_again(predict, monkeypatch):
+    stop_at(monkeypatch, 10)
+    assert predict(video("P" * 60)).code == 130
+    assert (predict("case.mp4").code, len(lines()), summary()["complete"]) == (0, 60, True)

@@ -1,5 +1,6 @@
 """A stand-in model whose right answer is known, and small pictures and videos for it."""
 
+import av
 import cv2
 import numpy as np
 
@@ -7,6 +8,7 @@ from colonformer_trt import Segmenter
 from colonformer_trt.core.frames import Box, Size
 from colonformer_trt.core.manifest import make_contract
 from colonformer_trt.core.variants import Architecture, WeightsInfo
+from colonformer_trt.data.picture import thumbnail_of
 from colonformer_trt.data.pixels import resize
 from colonformer_trt.runtime import segmenter
 from colonformer_trt.runtime.backend import Outputs
@@ -38,7 +40,8 @@ class BlueFinder:
         mask[(..., *taken.view.slices)] = full >= 0
         logits = np.stack([resize(each, INFO.size) for each in full])[:, None]
         score = 1 / (1 + np.exp(-full.max((1, 2))))
-        return lambda: Outputs(mask, logits, score, mask.sum((1, 2), np.int32))
+        thumbnails = np.stack([thumbnail_of(each[..., :3]) for each in view])
+        return lambda: Outputs(mask, logits, score, mask.sum((1, 2), np.int32), thumbnails)
 
     def close(self):
         pass
@@ -48,28 +51,34 @@ def blue_finder(**options):
     return Segmenter(Loaded(BlueFinder(**options), INFO))
 
 
-def use_blue_finder(monkeypatch, **options):
+def use_blue_finder(monkeypatch, sha256="0" * 64, **options):
     """Make it the model that every command loads."""
-    loaded = Loaded(BlueFinder(**options), INFO)
+    loaded = Loaded(BlueFinder(**options), INFO, None, sha256)
     monkeypatch.setattr(segmenter, "load_model", lambda *_, **__: loaded)
 
 
 def picture(spot=SPOT, size=SIZE, view=None, colour=MUCOSA):
-    """RGB, and black outside `view`."""
+    """RGB, shaded like tissue, and black outside `view`."""
     pixels = np.zeros((size.height, size.width, 3), np.uint8)
-    pixels[view.slices if view else ...] = colour
+    view = view or size.whole
+    down, across = (np.sin(np.linspace(0, 36, side)) for side in (view.height, view.width))
+    pixels[view.slices] = (colour + 12 * np.outer(down, across)[..., None]).clip(0, 255)
     if spot:
         pixels[spot.slices] = POLYP
     return pixels
 
 
 def pictures(script, **options):
-    """A frame for each character: "." is clear, "P" has a polyp, and "x" makes the model fail."""
+    """A frame for each character: "." is clear, "P" has a polyp, and "x" makes the model fail.
+
+    "-" is a screen in the colour of a polyp.
+    """
     kinds = {
         ".": picture(None, **options),
         "P": picture(**options),
         "x": picture(None, colour=POISON, **options),
     }
+    kinds["-"] = np.full_like(kinds["."], POLYP)
     return [kinds[character] for character in script]
 
 
@@ -80,6 +89,26 @@ def save_video(path, frames, fps=10, codec="mp4v"):
     for frame in frames:
         writer.write(np.ascontiguousarray(frame[..., ::-1]))
     writer.release()
+    return path
+
+
+def encode(path, frames, codec="libx264", fps=25, options=None, title=None, **settings):
+    """Through PyAV, for codecs and tags that OpenCV cannot write. Frames are RGB, or PyAV's own."""
+    frames = [
+        av.VideoFrame.from_ndarray(each, "rgb24") if isinstance(each, np.ndarray) else each
+        for each in frames
+    ]
+    with av.open(str(path), "w") as container:
+        if title:
+            container.metadata["title"] = title
+        stream = container.add_stream(codec, fps, options or {})
+        sides = {"width": frames[0].width, "height": frames[0].height, "pix_fmt": "yuv420p"}
+        for name, value in (sides | settings).items():
+            setattr(stream.codec_context, name, value)
+        for number, frame in enumerate(frames):
+            frame.pts = number
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
     return path
 
 

@@ -1,12 +1,15 @@
 import math
 from itertools import accumulate
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from colonformer_trt import InputError
+from colonformer_trt import Detection, InputError
+from colonformer_trt.core.frames import Box
 from colonformer_trt.runtime.video.alarm import Alarm, AlarmSettings, State
+from colonformer_trt.runtime.video.tracks import MOST_TRACKS
 
 quick = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 
@@ -93,3 +96,48 @@ def test_settings_are_read_as_typed():
 def test_bad_settings_are_refused(text):
     with pytest.raises(InputError):
         AlarmSettings.parse(text)
+
+
+VIEW = Box(0, 0, 1000, 1000)
+
+
+def follow(frames, step_ms=40):
+    """Each frame is a list of (x, y, side). Gives the states, and each frame's track numbers."""
+    alarm, states, numbers = Alarm(), [], []
+    for index, squares in enumerate(frames):
+        regions = [Detection(Box(x, y, side, side), side * side, 0.9) for x, y, side in squares]
+        states.append(alarm.follow_regions(index * step_ms, regions, VIEW))
+        numbers.append(alarm.numbers)
+    return states, numbers
+
+
+def test_specks_in_different_places_do_not_add_up():
+    states, _ = follow([[(300 * (step % 3), 300 * (step // 3 % 3), 50)] for step in range(60)])
+    assert set(states) == {State.CLEAR}
+
+
+def test_a_polyp_keeps_its_number_through_motion_and_a_short_gap_only():
+    moving = [[(60 * step, 100, 50)] for step in range(8)]
+    states, numbers = follow(moving + [[]] * 8 + moving[-1:] + [[]] * 15 + moving[-1:])
+    assert [each for each in numbers if each] == [[1]] * 9 + [[2]]
+    assert states[3:30] == [State.POLYP] * 27 and states[-2:] == [State.CLEAR] * 2
+
+
+def test_a_larger_flash_beside_a_polyp_does_not_take_its_number():
+    polyp, flash = (600, 100, 300), (200, 100, 350)
+    assert follow([[polyp]] * 5 + [[flash, polyp], [polyp]])[1][-2:] == [[2, 1], [1]]
+
+
+def test_a_polyp_in_two_pieces_is_one_track():
+    assert follow([[(100, 100, 200)], [(100, 100, 120), (225, 200, 70)]])[1] == [[1], [1, 1]]
+
+
+def test_noise_neither_grows_the_tracks_nor_crowds_out_a_polyp():
+    alarm, random = Alarm(), np.random.default_rng(0)
+    for index in range(30):
+        places = random.integers(0, 20_000, (40, 2)).tolist()
+        regions = [Detection(Box(x, y, 1, 1), 1, 0.6) for x, y in places]
+        polyp = [Detection(Box(0, 0, 99, 99), 9000, 0.9)] * (index > 20)
+        state = alarm.follow_regions(10 + 20 * index, polyp + regions, VIEW)
+        assert len(alarm.tracks) <= MOST_TRACKS and len(alarm.numbers) == len(polyp + regions)
+    assert state is State.POLYP

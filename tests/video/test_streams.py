@@ -4,17 +4,19 @@ import weakref
 from contextlib import closing
 from itertools import count
 
+import av
 import numpy as np
 import pytest
 
 from colonformer_trt import InputError
-from colonformer_trt.core.frames import FrameFormat, Size
-from colonformer_trt.data.video import Frame
+from colonformer_trt.core.frames import Box, FrameFormat, Size
+from colonformer_trt.core.manifest import make_contract
+from colonformer_trt.data.decoding import PIXEL_FORMATS, Frame
 from colonformer_trt.runtime.video.alarm import Alarm, State
-from colonformer_trt.runtime.video.handover import DEPTH, Channel, consumed
-from colonformer_trt.runtime.video.streams import file_steps, live_steps
-from colonformer_trt.runtime.video.writer import in_real_time
-from tests.video.doubles import blue_finder, picture
+from colonformer_trt.runtime.video.handover import DEPTH, consumed
+from colonformer_trt.runtime.video.streams import file_steps, fit_frame, live_steps
+from tests.bundles import noise
+from tests.video.doubles import INFO, blue_finder, picture
 
 SMALL = Size(16, 16)
 PATIENCE_S = 60
@@ -35,7 +37,7 @@ class FastCamera:
             assert self._due.acquire(timeout=PATIENCE_S)
             self.now_ms = number
             self.alive[number] = frame = picture(None, SMALL)
-            yield frame
+            yield Frame(number, 0, frame)
             if number:
                 self._sent.release()
 
@@ -71,7 +73,7 @@ def test_a_source_five_times_faster_leaves_memory_flat_and_masks_fresh():
 def test_a_result_that_comes_late_is_stale():
     now = [0.0]
     segment = blue_finder(before_each=lambda: now.append(0.501))
-    steps = live_steps(segment, [picture(None)], Alarm(), clock=lambda: now[-1])
+    steps = live_steps(segment, [Frame(0, 0, picture(None))], Alarm(), clock=lambda: now[-1])
     assert [step.state for step in steps if step.frame] == [State.STALE]
 
 
@@ -126,9 +128,13 @@ def test_an_encoders_error_stops_its_feeder():
             feed(number)
 
 
-def test_a_live_recording_plays_at_the_true_speed():
-    frames = Channel()
-    for number, time_ms in enumerate([0, 10, 110, 420]):
-        frames.put(Frame(number, time_ms, np.uint8(number)))
-    frames.close()
-    assert list(in_real_time(frames, fps=10)) == [0, 2, 2, 2, 3]
+@pytest.mark.parametrize("layout", ["uyvy", "yuyv", "nv12"])
+def test_a_cameras_own_bytes_reach_a_matching_bundle(layout):
+    taken = FrameFormat(Size(50, 34), layout, "bt709-limited", Box(4, 2, 40, 30))
+    contract, data = make_contract(INFO, frame=taken), noise(taken, 1)[0]
+    decoder = av.CodecContext.create("rawvideo", "r")  # as for a V4L2 device
+    decoder.width, decoder.height, decoder.pix_fmt = 50, 34, PIXEL_FORMATS[layout]
+    (pixels,) = decoder.decode(av.Packet(data.tobytes()))
+    assert np.array_equal(fit_frame(Frame(0, 0, pixels), contract, taken.view).graph_input, data)
+    pixels.colorspace = 6  # BT.601, so it must be converted
+    assert not np.array_equal(fit_frame(Frame(0, 0, pixels), contract, taken.view)[0], data)

@@ -8,7 +8,6 @@ from os.path import relpath
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -30,6 +29,7 @@ class Picture(NamedTuple):
     set_name: str | None = None  # set if there is a truth
     truth: NDArray[np.bool_] | None = None
     ignored: NDArray[np.bool_] | None = None
+    is_video: bool = False
 
 
 class GateData:
@@ -56,7 +56,7 @@ class GateData:
         for video in self._videos:
             for frame in islice(video, 0, None, self._every):
                 name = f"{video.path.name}, frame {frame.number} at {clock_text(frame.time_ms)}"
-                yield Picture(name, np.asarray(cv2.cvtColor(frame.bgr, cv2.COLOR_BGR2RGB)))
+                yield Picture(name, frame.rgb(), is_video=True)
 
     @property
     def expected_frames(self) -> int:

@@ -1,153 +1,143 @@
-"""An output folder that replaces only its own results.
+"""The output folder. One run holds it at a time, and only --overwrite replaces a result.
 
-A second run may refresh a result, while an input, a mask corrected by hand or another source's
-result is safe.
+Each source's record (`regions/NAME.json`, or its `events.json`) is written first, and carries a
+hash of the run. A file with no such record is not ours, and is never touched.
 """
 
+import hashlib
 import os
 import re
-import shutil
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from colonformer_trt.core.errors import InputError, name_some
-from colonformer_trt.core.files import check_output
-from colonformer_trt.core.progress import note
-from colonformer_trt.data.images import list_images, list_visible
-from colonformer_trt.runtime.predict.ledger import LEDGER, Entry, Ledger, Stamp, stamp_of
-from colonformer_trt.runtime.predict.sources import Source
-from colonformer_trt.runtime.predict.summary import EVENTS_JSON, Coverage
-from colonformer_trt.runtime.video.interruption import interruption
+import msgspec
+from filelock import FileLock, Timeout
 
-_EVENT_FILE = re.compile(r"events\.(json|html|csv)|[0-9]{4,}\.jpg")
+from colonformer_trt.core.errors import InputError, name_some
+from colonformer_trt.core.files import check_writable
+from colonformer_trt.data.images import list_images, list_visible
+from colonformer_trt.runtime.predict.sources import Source
+from colonformer_trt.runtime.predict.summary import EVENTS_JSON
+
+LOCK = ".ctrt-predict.lock"
+
+_EVENT_FILE = re.compile(r"events\.(html|csv)|[0-9]{4,}\.jpg")
+
+
+class _Record(msgspec.Struct):
+    source: str
+    model: str
+    run: str | None = None
+    complete: bool = False
+
+    @staticmethod
+    def read(path: Path) -> "_Record | None":
+        with suppress(OSError, msgspec.DecodeError, RecursionError):
+            return msgspec.json.decode(path.read_bytes(), type=_Record)
+        return None
 
 
 class OutputFolder:
-    def __init__(self, path: Path | str) -> None:
-        self.path = Path(path)
-        self._ledger = Ledger(self.path)
-        check_output(self._ledger.path, [".jsonl"])
-        self.discarded = False  # a draft that did not replace the earlier results
+    """`settings` holds all that shapes a result, other than its source."""
 
-    def image_files(self, source: Source) -> list[Path]:
+    def __init__(self, path: Path, settings: Sequence[object], *, overwrite: bool) -> None:
+        self.path, self._settings, self.overwrite = path, repr(settings), overwrite
+
+    def image_files(self, source: Source) -> tuple[Path, Path, Path]:
         """The mask, the overlay and the regions."""
-        names = ("masks/{}.png", "overlays/{}.jpg", "regions/{}.json")
-        return [self.path / name.format(source.name) for name in names]
+        path, name = self.path, source.name
+        return (
+            path / f"masks/{name}.png",
+            path / f"overlays/{name}.jpg",
+            path / f"regions/{name}.json",
+        )
 
-    def video_files(self, source: Source) -> list[Path]:
+    def video_files(self, source: Source) -> tuple[Path, Path, Path]:
         """The line per frame, the overlay video, and the folder of events."""
-        names = ("{}.jsonl", "overlays/{}.mp4", "events/{}")
-        return [self.path / name.format(source.name) for name in names]
+        path, name = self.path, source.name
+        return path / f"{name}.jsonl", path / f"overlays/{name}.mp4", path / f"events/{name}"
 
-    def check_free(self, sources: Sequence[Source]) -> None:
-        """Refuse, before any work, if a result would take the place of anything else."""
-        entries, folders, clashes = self._ledger.latest_lines(), set(), []
-        for source in sources:
-            for path in self._files(source):
-                folders.add(path.parent)
-                if os.path.lexists(path):
-                    name = self._name(path)
-                    if reason := self._objection(path, source, entries.get(name)):
-                        clashes.append(f"{name} ({reason})")
-        del entries  # before the folders are listed
-        for folder in folders:
-            check_output(folder / LEDGER, [".jsonl"])
-        clashes += (f"{self._name(path)} (another mask)" for path in self._rival_masks(sources))
-        if clashes:
+    def run_hash(self, source: Source) -> str:
+        """With each file's size and time, since recorders give every card's first the same name."""
+        place = Path(source.address).resolve()
+        files = [] if source.kind == "camera" else list_images(place) if place.is_dir() else [place]
+        stamps = [
+            (each.st_size, each.st_mtime_ns) for each in map(os.stat, filter(Path.exists, files))
+        ]
+        once = os.urandom(16) if source.kind == "camera" else place
+        return hashlib.sha256(ascii((self._settings, once, stamps)).encode()).hexdigest()
+
+    @contextmanager
+    def holding(self, sources: Sequence[Source]) -> Iterator[None]:
+        """Take the lock, and refuse before any work if a result would replace anything."""
+        check_writable(self.path / LOCK)
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / LOCK).acquire(timeout=0)
+        except Timeout:
             raise InputError(
-                f"{self.path} holds files that are in the way: {name_some(clashes, 3)}.\n"
-                "Choose another --out, or move them. Nothing was changed."
-            )
+                f"Another ctrt-predict is writing in {self.path}. Wait, or choose another --out."
+            ) from None
+        with lock:
+            self._check_free(sources)
+            yield
+
+    def is_done(self, source: Source, overlay: bool) -> bool:
+        """After `holding`: whether an identical run has stored all of this video."""
+        lines, video, events = self.video_files(source)
+        record = _Record.read(events / EVENTS_JSON)
+        whole = lines.exists() and (video.exists() or not overlay)
+        return not self.overwrite and whole and record is not None and record.complete
 
     def clear(self, source: Source) -> None:
-        """After `check_free`: remove earlier results, so that none is mistaken for a new one."""
+        """After `holding`: remove earlier results, so that none is mistaken for a new one."""
         for path in self._files(source):
-            if not path.is_dir():
-                path.unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
 
-    @contextmanager
-    def renewing(self, source: Source) -> Iterator["OutputFolder"]:
-        """Where to record a video. Results give way only to ones that cover as much of it."""
-        earlier = self._coverage(source)
-        if not earlier.usable:
-            self.clear(source)
-            yield self
-            return
-        draft = OutputFolder(self.path / f".draft-{zlib.crc32(os.fsencode(source.name)):08x}")
-        shutil.rmtree(draft.path, ignore_errors=True)  # left by a kill
-        try:
-            yield draft
-            if draft._coverage(source).supersedes(earlier):
-                self._adopt(draft, source)
-            else:
-                draft.discarded = True
-                note(
-                    f"The earlier results for {source.label} cover more of it, and are kept. "
-                    "To store such a run too, give another --out."
-                )
-        finally:
-            shutil.rmtree(draft.path, ignore_errors=True)
-
-    @contextmanager
-    def writing(self, source: Source, *paths: Path) -> Iterator[None]:
-        """Enter `paths` first as unfinished, so that a run that is killed still owns them."""
-        for path in paths:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        origin, names = _origin(source), {self._name(path): path for path in paths}
-        self._ledger.add(Entry(name, None, *origin) for name in names)
-        try:
-            yield
-        finally:
-            self._ledger.add(Entry(name, stamp_of(path), *origin) for name, path in names.items())
+    def _check_free(self, sources: Sequence[Source]) -> None:
+        inputs = {os.path.realpath(source.address) for source in sources}
+        foreign, earlier, folders = self._rival_masks(sources), [], set()
+        for source in sources:
+            files = self._files(source)
+            folders |= {path.parent for path in files}
+            if taken := list(filter(os.path.lexists, files)):
+                record = _Record.read(files[-1])
+                if record is None or inputs & set(map(os.path.realpath, taken)):
+                    foreign += taken
+                elif not self.overwrite and record.run != self.run_hash(source):
+                    earlier.append(source.name)
+        for folder in folders:
+            check_writable(folder / LOCK)
+        if foreign:
+            names = name_some([path.relative_to(self.path).as_posix() for path in foreign], 3)
+            raise InputError(
+                f"{self.path} holds inputs, or files that ctrt-predict did not write, in the way: "
+                f"{names}.\nChoose another --out, or move them. Nothing was changed."
+            )
+        if earlier:
+            raise InputError(
+                f"{self.path} has results for {name_some(earlier, 3)} from another file, model or "
+                "options.\nChoose another --out, or give --overwrite. Nothing was changed."
+            )
 
     def _files(self, source: Source) -> list[Path]:
+        """The record comes last."""
         if source.kind == "image":
-            return self.image_files(source)
+            return list(self.image_files(source))
         *files, events = self.video_files(source)
-        if not events.is_dir():
-            return [*files, events]
-        return files + [path for path in list_visible(events) if _EVENT_FILE.fullmatch(path.name)]
-
-    def _coverage(self, source: Source) -> Coverage:
-        return Coverage.read(self.video_files(source)[2] / EVENTS_JSON)
-
-    def _adopt(self, draft: "OutputFolder", source: Source) -> None:
-        with interruption() as stop:  # halfway, neither run's results would be whole
-            self.clear(source)
-            for file in filter(Path.is_file, draft._files(source)):
-                with self.writing(source, target := self.path / draft._name(file)):
-                    shutil.move(file, target)
-        if stop.is_set():
-            raise KeyboardInterrupt
-
-    def _objection(self, path: Path, source: Source, line: bytes | None) -> str | None:
-        if line is None:
-            return "not written by ctrt-predict"
-        _, stamp, origin, origin_stamp = Entry.parse(line)
-        now, stamp_now = _origin(source)
-        if source.kind == "camera" or origin != now:
-            return f"the result for {origin}"
-        # A recording that was cut short is meant to be copied again.
-        grown = source.kind == "video" and stamp_now[:1] > origin_stamp[:1]
-        if origin_stamp != stamp_now and (not grown or self._coverage(source).complete):
-            return f"the result for an earlier file at {origin}"
-        return "changed since it was written" if stamp not in (None, stamp_of(path)) else None
+        inside = list_visible(events) if events.is_dir() else []
+        return [*files, *(p for p in inside if _EVENT_FILE.fullmatch(p.name)), events / EVENTS_JSON]
 
     def _rival_masks(self, sources: Sequence[Source]) -> list[Path]:
         """In a data set's own folder, `masks/7.png` would land beside the true `masks/7.jpg`."""
-        names = {f"masks/{source.name}.png" for source in sources if source.kind == "image"}
-        folders = filter(Path.is_dir, {(self.path / name).parent for name in names})
+        masks = {self.image_files(source)[0] for source in sources if source.kind == "image"}
         return [
             path
-            for folder in folders
+            for folder in filter(Path.is_dir, {mask.parent for mask in masks})
             for path in list_images(folder)
-            if path.suffix != ".png" and self._name(path.with_suffix(".png")) in names
+            if path.suffix != ".png" and path.with_suffix(".png") in masks
         ]
-
-    def _name(self, path: Path) -> str:
-        return path.relative_to(self.path).as_posix()
 
 
 def is_partial(lines: Path) -> bool:
@@ -155,12 +145,4 @@ def is_partial(lines: Path) -> bool:
     stem = lines.absolute().with_suffix("")
     summaries = (out / "events" / stem.relative_to(out) / EVENTS_JSON for out in stem.parents)
     summary = next(filter(Path.is_file, summaries), None)
-    return summary is not None and not Coverage.read(summary).complete
-
-
-def _origin(source: Source) -> tuple[str, Stamp]:
-    """With its size and time, since recorders give each card's first file the same name."""
-    if source.kind == "camera":
-        return source.label, []
-    path = os.path.realpath(source.address)
-    return path, stamp_of(path)
+    return summary is not None and not ((record := _Record.read(summary)) and record.complete)

@@ -3,16 +3,16 @@
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import CheckFailed, CtrtError, InputError
 from colonformer_trt.core.files import atomic_file
-from colonformer_trt.core.frames import Box, Size
-from colonformer_trt.data.field_of_view import FieldOfView
+from colonformer_trt.core.frames import Size
+from colonformer_trt.core.manifest import Contract
+from colonformer_trt.data.field_of_view import FieldOfView, View, blank_outside, still_view
 from colonformer_trt.data.images import read_image, write_image
 from colonformer_trt.data.iteration import read_ahead
 from colonformer_trt.runtime.fitting import Fitted, fit
@@ -21,9 +21,10 @@ from colonformer_trt.runtime.predict.folder import OutputFolder
 from colonformer_trt.runtime.predict.sources import Source
 from colonformer_trt.runtime.result import Detection, Result
 from colonformer_trt.runtime.segmenter import Segmenter
+from colonformer_trt.runtime.video.views import Crop, combined, given_view
 
-StillCrop = Box | FieldOfView | Literal["none"] | None
-_Picture = tuple[Source, NDArray[np.uint8]]
+StillCrop = Crop | FieldOfView
+_Picture = tuple[Source, NDArray[np.uint8] | None]  # None if it is to have no overlay
 
 
 class ImageSummary(NamedTuple):
@@ -31,6 +32,7 @@ class ImageSummary(NamedTuple):
     score: float
     share: float  # of the view that is polyp
     detections: list[Detection]
+    has_picture: bool
 
 
 def predict_images(
@@ -40,6 +42,7 @@ def predict_images(
     crop: StillCrop = None,
     *,
     overlays: bool = True,
+    full_frame: bool = False,
 ) -> Iterator[ImageSummary | CtrtError]:
     """Write each image's results, and yield its summary or what went wrong with it."""
     unreadable: list[InputError] = []
@@ -50,9 +53,11 @@ def predict_images(
         except InputError as error:
             return error
         try:
-            return (source, picture), fit(picture, segment.contract, _view(picture, crop))
+            view = _view(picture, crop, segment.contract, full_frame)
         except InputError as error:
             return InputError(f"{source.address}: {error}")
+        shown = blank_outside(picture.copy(), view.shown) if overlays else None
+        return (source, shown), fit(picture, segment.contract, view.seen)
 
     def readable() -> Iterator[tuple[_Picture, Fitted]]:
         for item in read_ahead(read, sources):
@@ -63,23 +68,27 @@ def predict_images(
 
     def write(item: tuple[_Picture, Result | CheckFailed]) -> ImageSummary | CtrtError:
         (source, picture), result = item
-        folder.clear(source)
+        if folder.overwrite:
+            folder.clear(source)
         if isinstance(result, CheckFailed):
             return CheckFailed(f"{source.address}: {result}")
-        _write(folder, source, picture if overlays else None, result, segment)
-        return ImageSummary(source, result.score, result.share, result.detections)
+        _write(folder, source, picture, result, segment)
+        found = result.score, result.share, result.detections
+        return ImageSummary(source, *found, bool(result.has_picture))
 
     yield from read_ahead(write, segment.run_fitted(readable()))
     yield from unreadable
 
 
-def _view(picture: NDArray[np.uint8], crop: StillCrop) -> Box | None:
+def _view(
+    picture: NDArray[np.uint8], crop: StillCrop, contract: Contract, full_frame: bool
+) -> View:
     size = Size.of(picture)
     if isinstance(crop, FieldOfView):
         if size != crop.size:
             raise InputError(f"It is {size}, and the field of view is for {crop.size} images.")
-        return crop.box
-    return size.whole if isinstance(crop, str) else crop
+        crop = crop.box
+    return combined(given_view(crop, contract, size), still_view(picture), size, full_frame)
 
 
 def _write(
@@ -94,14 +103,16 @@ def _write(
         "source": source.address,
         "model": segment.description,
         "model_sha256": segment.sha256,
-        "size": astuple(result.size),
-        "view": astuple(result.view),
+        "run": folder.run_hash(source),
+        "has_picture": result.has_picture,
         **describe(result),
     }
-    with folder.writing(source, mask, regions, *([] if picture is None else [overlay])):
-        write_image(mask, result.mask)
+    # An identical run adds only what is missing, so a mask that was corrected by hand stays.
+    if not regions.exists():
         with atomic_file(regions, durable=False) as partial:
             partial.write_text(json.dumps(record) + "\n")
-        if picture is not None:
-            draw_result(picture, result)
-            write_image(overlay, picture)
+    if not mask.exists():
+        write_image(mask, result.mask)
+    if picture is not None and not overlay.exists():
+        draw_result(picture, result)
+        write_image(overlay, picture)

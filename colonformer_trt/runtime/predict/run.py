@@ -1,29 +1,32 @@
 """`predict`: from sources to a folder of results."""
 
+import os
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from colonformer_trt import __version__
 from colonformer_trt.core.errors import CtrtError, InputError, name_some
+from colonformer_trt.core.files import check_writable
 from colonformer_trt.core.frames import BoxLike, Size
 from colonformer_trt.core.progress import note, track
 from colonformer_trt.data.field_of_view import (
     field_of_view_of_files,
 )
-from colonformer_trt.data.video import VideoFile
+from colonformer_trt.data.video import Recording, open_video
 from colonformer_trt.runtime.loader import Model
-from colonformer_trt.runtime.predict.crops import Crop, choose_view, parse_crop
-from colonformer_trt.runtime.predict.folder import OutputFolder
+from colonformer_trt.runtime.predict.folder import LOCK, OutputFolder
 from colonformer_trt.runtime.predict.images import ImageSummary, StillCrop, predict_images
 from colonformer_trt.runtime.predict.sources import Source, find_sources
 from colonformer_trt.runtime.predict.summary import VideoSummary
-from colonformer_trt.runtime.predict.videos import Recorder
+from colonformer_trt.runtime.predict.videos import record
 from colonformer_trt.runtime.segmenter import Segmenter
 from colonformer_trt.runtime.video.alarm import Alarm, AlarmSettings, recording_alarm
-from colonformer_trt.runtime.video.camera import Camera, LiveSource, Playback
+from colonformer_trt.runtime.video.camera import Camera, at_own_pace
 from colonformer_trt.runtime.video.streams import file_steps, live_steps
+from colonformer_trt.runtime.video.views import Crop, Views, given_view, parse_crop
 from colonformer_trt.runtime.video.window import check_window
 
 DEFAULT_OUT = Path("predictions")
@@ -44,10 +47,12 @@ class Predictions:
 class _Options:
     crop: Crop
     alarm: AlarmSettings
-    overlays: bool
+    full_frame: bool
+    fps: float | None
     live: bool
-    show: bool
-    camera_size: Size | None
+    overlays: bool
+    show: bool = field(repr=False)  # the others tell one run from another
+    camera_size: Size | None = field(repr=False)
 
 
 def predict(
@@ -62,6 +67,9 @@ def predict(
     live: bool = False,
     show: bool = False,
     camera_size: Size | None = None,
+    fps: float | None = None,
+    full_frame: bool = False,
+    overwrite: bool = False,
 ) -> Predictions:
     """Segment images, videos, folders of them or one camera, and write the results in `out`.
 
@@ -74,30 +82,46 @@ def predict(
         out: The results' folder.
         backend: As for Segmenter.
         crop: (x, y, w, h), "X,Y,W,H", "auto" or "none". By default a `--frame` bundle uses its
-            own crop on frames of its size; otherwise recordings get "auto", and the rest "none".
+            own crop on frames of its size; otherwise the view is found, for each image on its own.
         alarm: When a video's alarm rises and falls.
         overlays: Write overlay images and videos.
         live: Play video files at their own pace, as if from a camera.
         show: Display videos and cameras in a window.
         camera_size: The frame size to ask a camera for. The default is a `--frame` bundle's.
+        fps: Take each folder of numbered images for one recording at this rate.
+        full_frame: Show the whole frame in overlays and thumbnails, with any patient data on it.
+        overwrite: Replace the results of a run that had another file, model or options.
     """
-    found = find_sources([sources] if isinstance(sources, Path | str) else sources)
+    if fps is not None and not 0 < fps <= 1000:
+        raise InputError(f"--fps must lie between 0 and 1000, not {fps}.")
+    given = [sources] if isinstance(sources, Path | str) else sources
+    found = find_sources(given, frame_folders=bool(fps))
     images = [source for source in found if source.kind == "image"]
     moving = [source for source in found if source.kind != "image"]
     options = _Options(
-        parse_crop(crop), alarm or AlarmSettings(), overlays, live, show, camera_size
+        parse_crop(crop),
+        alarm or AlarmSettings(),
+        full_frame,
+        fps,
+        live,
+        overlays,
+        show,
+        camera_size,
     )
     if (show or live) and not moving:
         raise InputError("--show and --live are for videos and cameras, and these are images.")
     if show:
         check_window()
-    folder = OutputFolder(out)
-    folder.check_free(found)
+    check_writable(Path(out, LOCK))
     with ExitStack() as stack:
         if model is None:
             note("With no --model, this is the packaged model, for research only.")
         if not isinstance(model, Segmenter):
             model = stack.enter_context(Segmenter(model, backend))
+        # A live network has no hash, so no run with one is identical to another.
+        settings = model.sha256 or os.urandom(16), model.description, model.contract, options
+        folder = OutputFolder(Path(out), (*settings, __version__), overwrite=overwrite)
+        stack.enter_context(folder.holding(found))
         note(f"Running {model.description}")
         done = Predictions(folder.path, model.description)
         if images:
@@ -132,7 +156,9 @@ def _images(
     else:
         crop = options.crop
     started = time.monotonic()
-    outcomes = predict_images(segment, sources, folder, crop, overlays=options.overlays)
+    outcomes = predict_images(
+        segment, sources, folder, crop, overlays=options.overlays, full_frame=options.full_frame
+    )
     for outcome in track(outcomes, "Segmenting images", len(sources)):
         if isinstance(outcome, CtrtError):
             done.errors.append(outcome)
@@ -144,46 +170,58 @@ def _images(
 def _video(
     segment: Segmenter, source: Source, folder: OutputFolder, options: _Options
 ) -> VideoSummary:
-    contract, recording = segment.contract, source.kind == "video"
-    reader: VideoFile | LiveSource
-    if recording:
-        video = VideoFile(source.address)
-        reader = Playback(video) if options.live else video
-    else:
-        wanted = options.camera_size or (contract.frame.size if contract.fixed_frame else None)
-        reader = Camera(source.address, source.label, wanted)
-    try:
-        view = choose_view(options.crop, contract, video if recording else reader)
-    except InputError as error:
-        raise InputError(f"{source.label}: {error}") from None
-    if isinstance(reader, VideoFile):
-        alarm, total = recording_alarm(options.alarm), reader.stated_frames
-        steps = file_steps(segment, reader, alarm, view)
-    else:
-        alarm, total = Alarm(options.alarm), None
-        steps = live_steps(segment, reader, alarm, view)
-        note("Live: press Ctrl-C to stop.")
-    summary = VideoSummary(
-        source=source.label,
-        name=source.name,
-        model=segment.description,
-        model_sha256=segment.sha256,
-        size=reader.size,
-        view=view,
-        fps=reader.fps,
-        alarm=options.alarm,
-        live=not isinstance(reader, VideoFile),
-    )
-    with folder.renewing(source) as place:
-        recorder = Recorder(source, place, summary)
-        recorder.record(steps, alarm, total=total, overlays=options.overlays, show=options.show)
-        if reader.problem and not summary.interrupted:
-            summary.errors.append(InputError(reader.problem))
-        if recording and video.remark:
-            note(video.remark)
-        ended_early = any(isinstance(error, InputError) for error in summary.errors)
-        summary.complete = not recording or not (ended_early or summary.interrupted)
-        recorder.write_summary()
-    if place.discarded:
-        summary.overlay = None
+    contract, taken = segment.contract, segment.contract.frame
+    with ExitStack() as stack:
+        reader: Recording | Camera
+        if source.kind == "video":
+            reader = recording = open_video(source.address, options.fps)
+        else:
+            size = options.camera_size or (taken.size if contract.fixed_frame else None)
+            camera = Camera(source.address, source.label, size, taken.pixel_format)
+            reader, recording = stack.enter_context(closing(camera)), None
+        try:
+            view = given_view(options.crop, contract, reader.size)
+        except InputError as error:
+            raise InputError(f"{source.label}: {error}") from None
+        if contract.fixed_frame and (not view or view != taken.own_view(reader.size)):
+            note(
+                f"The bundle takes {taken} frames. The view of {source.label} is scaled to fit it."
+            )
+        views = Views(options.crop, contract, recording, full_frame=options.full_frame)
+        if live := options.live or not recording:
+            frames = at_own_pace(iter(reader)) if recording else reader
+            steps = live_steps(segment, frames, Alarm(options.alarm), views)
+            note("Live: press Ctrl-C to stop.")
+        else:
+            steps = file_steps(segment, reader, recording_alarm(options.alarm), views)
+        summary = VideoSummary(
+            source=source.label,
+            name=source.name,
+            model=segment.description,
+            model_sha256=segment.sha256,
+            run=folder.run_hash(source),
+            size=reader.size,
+            view=view or reader.size.whole,
+            fps=reader.fps,
+            alarm=options.alarm,
+            live=live,
+            overlay=f"overlays/{source.name}.mp4" if options.overlays else None,
+        )
+        if folder.is_done(source, options.overlays):
+            files = None
+            note(f"{folder.path} has an identical run's results for {source.name}. They are kept.")
+        else:
+            files = folder.video_files(source)
+            folder.clear(source)
+            files[0].parent.mkdir(parents=True, exist_ok=True)
+        total = None if live else reader.stated_frames
+        record(steps, summary, files, total=total, show=options.show)
+    if reader.problem and not summary.interrupted:
+        summary.errors.append(InputError(reader.problem))
+    if reader.remark:
+        note(reader.remark)
+    ended_early = any(isinstance(error, InputError) for error in summary.errors)
+    summary.complete = not ended_early and not (recording and summary.interrupted)
+    if files:
+        summary.write(files[2])
     return summary

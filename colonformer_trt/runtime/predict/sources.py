@@ -10,11 +10,10 @@ from typing import Literal, NamedTuple
 
 from colonformer_trt.core.errors import InputError, name_some
 from colonformer_trt.core.progress import note
-from colonformer_trt.data.images import is_image, list_visible
+from colonformer_trt.data.images import is_image, list_images, list_visible
 from colonformer_trt.data.layouts import find_layouts
 from colonformer_trt.data.pairing import split_mixed
 from colonformer_trt.data.video import is_video
-from colonformer_trt.runtime.predict.ledger import LEDGER
 from colonformer_trt.runtime.predict.names import File, result_names
 
 Kind = Literal["image", "video", "camera"]
@@ -35,8 +34,11 @@ class Source(NamedTuple):
         return f"{stream[1]}://{stream[2]}" if stream else self.address
 
 
-def find_sources(given: Iterable[Path | str]) -> list[Source]:
-    """Expand folders, and drop repeats. No two sources get the same name."""
+def find_sources(given: Iterable[Path | str], *, frame_folders: bool = False) -> list[Source]:
+    """Expand folders, and drop repeats. No two sources get the same name.
+
+    With `frame_folders`, a folder of images is one recording.
+    """
     files: dict[str, File] = {}
     cameras = []
     addresses = list(map(str, given))
@@ -44,10 +46,18 @@ def find_sources(given: Iterable[Path | str]) -> list[Source]:
         if _is_camera(address):
             cameras.append(address)
             continue
+        if frame_folders and (folders := _frame_folders(Path(address))):
+            for path in folders:
+                place = Path(os.path.abspath(path))  # noqa: PTH100 (keeps links)
+                name = place.name.removesuffix("_frames") or place.name  # as REAL-Colon has it
+                files.setdefault(str(place), File(str(path), str(place.parent), name))
+            if not any(map(is_video, list_visible(Path(address)))):
+                continue
         for path, set_name in _files(Path(address), several=len(addresses) > 1):
             place = Path(os.path.abspath(path))  # noqa: PTH100 (keeps links)
             file = File(str(path), sys.intern(str(place.parent)), set_name + place.stem)
-            files.setdefault(str(place), file)
+            if not (frame_folders and path != Path(address) and is_image(path)):
+                files.setdefault(str(place), file)
     if cameras and len(cameras) + len(files) > 1:
         raise InputError("A camera runs until it is stopped, so it must be the only source.")
     if cameras:
@@ -56,14 +66,28 @@ def find_sources(given: Iterable[Path | str]) -> list[Source]:
     if not files:
         raise InputError("Give an image, a video, a folder or a camera.")
     return [
-        Source("image" if is_image(file.address) else "video", file.address, name)
+        Source(_kind(Path(file.address)), file.address, name)
         for file, name in zip(files.values(), result_names(files.values()), strict=True)
     ]
+
+
+def _kind(path: Path) -> Kind:
+    return "image" if is_image(path) and not path.is_dir() else "video"
+
+
+def _frame_folders(path: Path) -> list[Path]:
+    """The folder itself if it holds images, or else those in it that do."""
+    if not path.is_dir():
+        return []
+    inside = (each for each in list_visible(path) if each.is_dir())
+    return [path] if list_images(path) else list(filter(list_images, inside))
 
 
 def _is_camera(address: str) -> bool:
     path = Path(address)
     if _STREAM.match(address) or path.is_char_device() or path.is_fifo():
+        return True
+    if sys.platform == "win32" and address.startswith("video="):
         return True
     return bool(re.fullmatch(r"[0-9]{1,3}", address)) and not path.exists()
 
@@ -99,14 +123,19 @@ def _files(path: Path, *, several: bool) -> list[tuple[Path, str]]:
             for each in sets
             for image in each.images
         ]
-    cure = f" Sub-folders are not searched: name one ({name_some(folders, 3)})." if folders else ""
+    cure = f" Sub-folders are not searched: name one ({name_some(folders, 3)})."
+    cure = f"{cure} If each holds a recording's frames, give --fps." if folders else ""
     raise InputError(f"{path} holds no images or videos.{cure}")
 
 
 def _holds_results(folder: Path, top: Path) -> bool:
     """Overlays beside their masks would pass for a labelled set."""
     places = (place for place in (folder, *folder.parents) if place.is_relative_to(top))
-    return any((place / LEDGER).exists() for place in places)
+    return any(
+        ((place / "events").is_dir() and any(place.glob("*.jsonl")))
+        or ((place / "regions").is_dir() and (place / "masks").is_dir())
+        for place in places
+    )
 
 
 def _leave_out(why: str, paths: Iterable[Path]) -> None:

@@ -1,11 +1,12 @@
 """What a run over one video or camera came to, as JSON and as a page."""
 
 import json
+import os
 from collections import Counter
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from itertools import accumulate
 from pathlib import Path
+from urllib.parse import quote
 
 import msgspec
 
@@ -21,38 +22,15 @@ from colonformer_trt.runtime.video.streams import Step
 EVENTS_JSON, EVENTS_PAGE, EVENTS_CSV = "events.json", "events.html", "events.csv"
 
 
-class Coverage(msgspec.Struct):
-    """How much of its video a stored run has results for."""
-
-    frames: int = 0
-    failed: int = 0
-    stale: int = 0
-    live: bool = False
-    complete: bool = False
-
-    @classmethod
-    def read(cls, summary: Path) -> "Coverage":
-        with suppress(OSError, msgspec.DecodeError, RecursionError):
-            return msgspec.json.decode(summary.read_bytes(), type=cls)
-        return cls()
-
-    @property
-    def usable(self) -> int:
-        return self.frames - self.failed - self.stale
-
-    def supersedes(self, earlier: "Coverage") -> bool:
-        """Live runs drop a different number of frames each time."""
-        return self.usable >= earlier.usable or (self.live and earlier.live and self.complete)
-
-
 @dataclass
 class VideoSummary:
     source: str
     name: str
     model: str
     model_sha256: str | None
-    size: Size
-    view: Box
+    run: str  # a hash of the source, the model and the options
+    size: Size  # of the first frame
+    view: Box  # of the last frame of that size
     fps: float
     alarm: AlarmSettings
     live: bool
@@ -60,6 +38,8 @@ class VideoSummary:
     dropped: int = 0
     stale: int = 0  # frames whose result came too late to count
     failed: int = 0
+    no_picture: int = 0
+    frozen: int = 0
     end_ms: float = 0.0
     seconds: float = 0.0  # that the run took
     interrupted: bool = False
@@ -76,6 +56,10 @@ class VideoSummary:
         self.frames += 1
         self.dropped += step.dropped
         self.stale += step.state is State.STALE
+        self.no_picture += step.state is State.NO_PICTURE
+        self.frozen += step.frozen
+        if step.view and step.frame.size == self.size:
+            self.view = step.view.seen
         if step.age_ms is not None:
             self._ages[round(10 * step.age_ms)] += 1
         if isinstance(step.result, CheckFailed):
@@ -99,6 +83,7 @@ class VideoSummary:
     def facts(self) -> list[tuple[str, str]]:
         """Labelled lines, for the terminal and the page alike."""
         counts = {"dropped": self.dropped, "stale": self.stale, "failed": self.failed}
+        counts |= {"with no picture": self.no_picture, "frozen": self.frozen}
         lost = "".join(f", {count} {what}" for what, count in counts.items() if count)
         stopped = ", then stopped" if self.interrupted else ""
         rate = self.frames / self.seconds if self.seconds else 0
@@ -111,11 +96,11 @@ class VideoSummary:
         if ages := self.age_ms:
             facts.append(("Mask age", ", ".join(f"{k} {v:.1f} ms" for k, v in ages.items())))
         doubt = ""
-        if self.stale or self.failed:
-            doubt = f", but {self.stale + self.failed} frames had no timely, usable result"
+        if blind := self.stale + self.failed + self.no_picture:
+            doubt = f", but {blind} frames had no picture, or no timely, usable result"
         return [*facts, ("Events", f"{len(self.events)}{doubt}")]
 
-    def write_json(self, folder: Path) -> None:
+    def _write_json(self, folder: Path) -> None:
         record = {name: value for name, value in vars(self).items() if name[0] != "_"} | {
             "size": msgspec.structs.astuple(self.size),
             "view": msgspec.structs.astuple(self.view),
@@ -130,7 +115,7 @@ class VideoSummary:
     def write(self, folder: Path) -> None:
         from colonformer_trt.report.page import write_page  # still images need no Jinja
 
-        self.write_json(folder)
+        self._write_json(folder)
         rows = (
             (number, each.start_ms / 1000, each.end_ms / 1000, each.start_frame, each.end_frame)
             for number, each in enumerate(self.events, start=1)
@@ -144,4 +129,6 @@ class VideoSummary:
             title=f"Polyp events: {self.name}",
             summary=self,
             clock=clock_text,
+            video=self.overlay
+            and quote(os.fsencode("../" * (self.name.count("/") + 2) + self.overlay)),
         )

@@ -1,139 +1,133 @@
 """One video or camera: a line per frame, the overlay video, and the events."""
 
-import json
 import time
-from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Generator, Iterable
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
 
-import cv2
+import msgspec
 import numpy as np
+from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.progress import progress
+from colonformer_trt.data.field_of_view import blank_outside
 from colonformer_trt.data.images import write_image
-from colonformer_trt.data.video import Frame, clock_text
+from colonformer_trt.data.video import clock_text
 from colonformer_trt.report.drawing import shrink
 from colonformer_trt.runtime import overlay
-from colonformer_trt.runtime.predict.folder import OutputFolder
-from colonformer_trt.runtime.predict.sources import Source
-from colonformer_trt.runtime.predict.summary import (
-    EVENTS_CSV,
-    EVENTS_JSON,
-    EVENTS_PAGE,
-    VideoSummary,
-)
+from colonformer_trt.runtime.predict.summary import VideoSummary
 from colonformer_trt.runtime.result import Result
-from colonformer_trt.runtime.video.alarm import Alarm, State
-from colonformer_trt.runtime.video.events import Event, EventFinder
-from colonformer_trt.runtime.video.handover import Channel, consumed
+from colonformer_trt.runtime.video.alarm import State
+from colonformer_trt.runtime.video.events import EventFinder
+from colonformer_trt.runtime.video.handover import consumed
 from colonformer_trt.runtime.video.interruption import interruption
 from colonformer_trt.runtime.video.streams import Step
+from colonformer_trt.runtime.video.tracks import HOLD_MS
 from colonformer_trt.runtime.video.window import window
-from colonformer_trt.runtime.video.writer import LIVE_FPS, at_own_pace, in_real_time, write_video
+from colonformer_trt.runtime.video.writer import write_video
 
 THUMBNAIL_SIDE = 480
+SAVE_S = 1.0  # the most that a kill can cost the events
 
 _STATUS = {
     State.CLEAR: ("", overlay.PLAIN_COLOUR),
     State.POLYP: (" POLYP", overlay.POLYP_COLOUR),
     State.STALE: (" NO RESULT: STALE", overlay.WARNING_COLOUR),
     State.FAILED: (" NO RESULT: FAILED", overlay.WARNING_COLOUR),
+    State.NO_PICTURE: (" NO PICTURE", overlay.WARNING_COLOUR),
 }
 
 
-class Recorder:
-    """Stores one source's steps, and fills in its summary."""
+def record(
+    steps: Generator[Step, None, None],
+    summary: VideoSummary,
+    files: tuple[Path, Path, Path] | None,
+    *,
+    total: int | None = None,
+    show: bool = False,
+) -> None:
+    """Fill in `summary` until the source ends or the user stops it.
 
-    def __init__(self, source: Source, folder: OutputFolder, summary: VideoSummary) -> None:
-        self._source, self._folder, self._summary = source, folder, summary
-        self._lines, self._video, self._events = folder.video_files(source)
-        self._latest: Frame | None = None
-        self._stale = False
+    `files` are the lines, the overlay and the events' folder. With None, nothing is stored.
+    """
+    finder, started = EventFinder(summary.events), time.monotonic()
 
-    def record(
-        self,
-        steps: Generator[Step, None, None],
-        alarm: Alarm,
-        *,
-        total: int | None = None,
-        overlays: bool = True,
-        show: bool = False,
-    ) -> None:
-        """Go on until the source ends or the user stops it. Either way the files are complete."""
-        summary, finder = self._summary, EventFinder(alarm)
-        with self._folder.writing(self._source, self._events / EVENTS_JSON):
-            summary.write_json(self._events)  # so that a run that is killed is known to be partial
-        started = time.monotonic()
-        try:
-            with ExitStack() as stack:
-                stop = stack.enter_context(interruption())
-                stack.enter_context(self._folder.writing(self._source, self._lines))
-                # Line by line, so that another program can follow a live run.
-                lines = stack.enter_context(self._lines.open("w", buffering=1))
-                encode = stack.enter_context(self._encoder()) if overlays else None
-                display = stack.enter_context(window()) if show else None
-                advance = stack.enter_context(progress(f"Segmenting {summary.name}", total))
-                for step in stack.enter_context(closing(steps)):
-                    summary.count(step)
-                    if step.frame or not self._stale:
-                        lines.write(json.dumps(_line(step)) + "\n")
-                    frame = self._draw(step)
-                    self._keep(finder.follow(step))
-                    if frame and encode:
-                        encode(frame)
-                    advance(bool(step.frame), f"{clock_text(step.time_ms)} {step.state.value}")
-                    if stop.is_set() or (frame and display and not display(frame.bgr)):
-                        summary.interrupted = True
-                        break
-        except InputError as error:
-            summary.errors.append(error)
+    def save() -> float:
         summary.seconds = round(time.monotonic() - started, 3)
-        self._keep(finder.finish())
+        for event, step in finder.new_thumbnails():
+            if files and step.view:
+                picture = _drawn(step)[(step.view.shown or step.view.seen).slices]
+                write_image(files[2] / event.thumbnail, shrink(picture, THUMBNAIL_SIDE))
+        if files:
+            summary.write(files[2])
+        return time.monotonic()
 
-    def write_summary(self) -> None:
-        files = (self._events / name for name in (EVENTS_JSON, EVENTS_PAGE, EVENTS_CSV))
-        with self._folder.writing(self._source, *files):
-            self._summary.write(self._events)
+    saved = save()  # first, so that whatever a kill leaves is known to be ours, and partial
+    try:
+        with ExitStack() as stack:
+            stop = stack.enter_context(interruption())
+            # Unbuffered, so that another program can follow a live run.
+            lines = files and stack.enter_context(files[0].open("wb", buffering=0))
+            encode = None
+            if files and summary.overlay:
+                encode = stack.enter_context(
+                    consumed(partial(_encode, files[1], summary), newest=summary.live)
+                )
+            display = stack.enter_context(window()) if show else None
+            advance = stack.enter_context(progress(f"Segmenting {summary.name}", total))
+            latest, was_stale = Step(0, State.STALE), False
+            for step in stack.enter_context(closing(steps)):
+                summary.count(step)
+                finder.follow(step)
+                if lines and (step.frame or not was_stale):
+                    lines.write(msgspec.json.encode(_line(step)) + b"\n")
+                was_stale = step.frame is None
+                latest = step if step.frame else step._replace(frame=latest.frame, view=latest.view)
+                if latest.frame and encode:
+                    encode(latest)
+                if time.monotonic() - saved > SAVE_S:
+                    saved = save()
+                advance(bool(step.frame), f"{clock_text(step.time_ms)} {step.state.value}")
+                if stop.is_set() or (latest.frame and display and not display(_labelled(latest))):
+                    summary.interrupted = True
+                    break
+    except InputError as error:
+        summary.errors.append(error)
+    save()
 
-    def _draw(self, step: Step) -> Frame | None:
-        """Without a new frame, the last one is shown dimmed, so that it cannot pass for live."""
-        frame, self._stale = step.frame, step.frame is None
-        if frame:
-            self._latest = frame
-        elif self._latest:
-            frame = Frame(self._latest.number, step.time_ms, self._latest.bgr // np.uint8(3))
-        else:
-            return None
-        if isinstance(step.result, Result):
-            overlay.draw_result(frame.bgr, step.result, boxes=step.state is State.POLYP, bgr=True)
-        text, colour = _STATUS[step.state]
-        overlay.draw_status(frame.bgr, f"{clock_text(step.time_ms)} #{frame.number}{text}", colour)
-        return frame
 
-    def _keep(self, ended: tuple[Event, NDArray[np.uint8]] | None) -> None:
-        if ended is None:
-            return
-        event, picture = ended
-        self._summary.events.append(event)
-        event.thumbnail = f"{len(self._summary.events):04d}.jpg"
-        path = self._events / event.thumbnail
-        small = cv2.cvtColor(shrink(picture, THUMBNAIL_SIDE), cv2.COLOR_BGR2RGB)
-        with self._folder.writing(self._source, path):
-            write_image(path, small)
+def _encode(path: Path, summary: VideoSummary, steps: Iterable[Step]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pictures = ((step.time_ms, _labelled(step)) for step in steps)
+    write_video(path, pictures, summary.size, summary.fps)
 
-    @contextmanager
-    def _encoder(self) -> Iterator[Callable[[Frame], None]]:
-        self._summary.overlay = self._video.relative_to(self._folder.path).as_posix()
-        live, size = self._summary.live, self._summary.size
-        fps = min(self._summary.fps, LIVE_FPS) if live else self._summary.fps
 
-        def encode(frames: Channel[Frame]) -> None:
-            pictures = (in_real_time if live else at_own_pace)(frames, fps)
-            write_video(self._video, pictures, size, fps)
+def _drawn(step: Step) -> NDArray[np.uint8]:
+    assert step.frame and step.view
+    picture = blank_outside(step.frame.rgb(), step.view.shown)
+    if step.result is None:  # an old frame, dimmed so that it cannot pass for live
+        return picture // np.uint8(3)
+    if isinstance(step.result, Result):
+        overlay.draw_view(picture, step.view.seen)
+    if isinstance(step.result, Result) and step.state in (State.CLEAR, State.POLYP):
+        overlay.draw_outlines(picture, step.result)
+        for track in step.tracks:
+            if track.confirmed and step.time_ms - track.seen_ms <= HOLD_MS:
+                overlay.draw_marker(picture, track.box, f"#{track.number}")
+    return picture
 
-        with self._folder.writing(self._source, self._video), consumed(encode, newest=live) as feed:
-            yield feed
+
+def _labelled(step: Step) -> NDArray[np.uint8]:
+    assert step.frame
+    picture, (text, colour) = _drawn(step), _STATUS[step.state]
+    text += " FROZEN" if step.frozen else ""
+    overlay.draw_status(
+        picture, f"{clock_text(step.time_ms)} frame {step.frame.number}{text}", colour
+    )
+    return picture
 
 
 def _line(step: Step) -> dict[str, object]:
@@ -141,11 +135,18 @@ def _line(step: Step) -> dict[str, object]:
         "frame": step.frame.number if step.frame else None,
         "time_ms": round(step.time_ms, 3),
         "state": step.state.value,
+        "frozen": step.frozen,
     }
-    if isinstance(step.result, Result):
-        line |= overlay.describe(step.result)
+    if not isinstance(result := step.result, Result):
+        line |= dict.fromkeys(("size", "view", "score", "area", "share", "regions"))
+    elif result.has_picture is False:
+        line |= {"size": astuple(result.size), "view": astuple(result.view)}
+        line |= {"score": 0.0, "area": 0, "share": 0.0, "regions": []}
     else:
-        line |= dict.fromkeys(("score", "area", "share", "regions"))
+        found = overlay.describe(result)
+        for region, number in zip(found["regions"], step.numbers, strict=True):
+            region["track"] = number
+        line |= found
     if step.age_ms is not None:
         line |= {"age_ms": round(step.age_ms, 1), "dropped": step.dropped}
     return line

@@ -121,8 +121,10 @@ class Alarm:
         """Take a frame's regions, largest first, or None if it has no picture."""
         self._move_to(time_ms, State.NO_PICTURE if regions is None else None)
         found: dict[int, Box] = {}
-        for region in (regions or ())[:MOST_REGIONS]:
-            track = match(self.tracks, found, region.box, view.width) or self._start(region.box)
+        tracked = (regions or ())[:MOST_REGIONS]
+        boxes = [region.box for region in tracked]
+        for index, region in enumerate(tracked):
+            track = match(self.tracks, found, boxes[index:], view.width) or self._start(region.box)
             self.numbers.append(track.number if track else None)
             if track:
                 track.box = region.box.union(found.get(track.number, region.box))

@@ -1,97 +1,90 @@
 """Live sources, whose frames come on their own clock whether or not they are taken."""
 
+import sys
+import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, count
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
-import cv2
-import numpy as np
-from numpy.typing import NDArray
+import av
 
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.frames import Size
-from colonformer_trt.data.video import VideoFile, ffmpeg_name, frame_rate
+from colonformer_trt.data.decoding import ANY_TITLE, PIXEL_FORMATS, Frame, tidied
+from colonformer_trt.data.video import frame_rate
 
-GIVE_UP_MS = 5000  # without a frame
+TIMEOUTS_S = 10.0, 5.0  # to connect, and for each read
+RETRY_S = 0.5
 
-
-class LiveSource(Protocol):
-    """Iterating gives each BGR picture as it arrives, in an array of its own."""
-
-    size: Size
-    fps: float
-    problem: str | None  # set if the pictures ended when they should not have
-
-    def __iter__(self) -> Iterator[NDArray[np.uint8]]: ...
+_DRIVER = {"darwin": "avfoundation", "win32": "dshow"}.get(sys.platform, "v4l2")
 
 
 class Camera:
-    """A camera's number, a device, a named pipe or a stream's URL. Messages call it `label`."""
+    """A camera's number, a device, a named pipe or a stream's URL. Messages call it `label`.
 
-    def __init__(self, address: str, label: str | None = None, size: Size | None = None) -> None:
-        """`size` is asked of the device, which may give another."""
-        self.problem: str | None = None
-        self._label, self._is_pipe = label or address, Path(address).is_fifo()
-        self._capture = self._open(address, size)
-        self.fps = frame_rate(self._capture)
-        first = self._read() if self._capture.isOpened() else None
-        if first is None:
-            self._capture.release()
+    Iterating gives each frame as it arrives, and connects again whenever they stop, until `close`.
+    `size` and `pixel_format` are asked of a device, which may give others.
+    """
+
+    problem = remark = stated_frames = None
+
+    def __init__(
+        self, address: str, label: str, size: Size | None = None, pixel_format: str = ""
+    ) -> None:
+        self._address, self._wanted = address, (size, PIXEL_FORMATS.get(pixel_format))
+        self._closed, self._numbers = threading.Event(), count()
+        self._ends = Path(address).is_fifo()  # which is its writer's way to finish
+        frames = self._connection()
+        if (first := next(frames, None)) is None:
             raise InputError(
-                f"Camera {self._label} gives no picture. Check that it is connected, that no "
+                f"Camera {label} gives no picture. Check that it is connected, that no "
                 "other program is using it, and that you may read it."
             )
-        self.size = Size.of(first)
-        self._first = [first]
+        self.size, self._frames = first.size, chain([first], frames)
 
-    def __iter__(self) -> Iterator[NDArray[np.uint8]]:
-        while (picture := self._first.pop() if self._first else self._read()) is not None:
-            if Size.of(picture) != self.size:
-                self.problem = f"Camera {self._label} changed its frame size. Start again."
-                return
-            yield picture
-        if not self._is_pipe:  # whose end is its writer's way to finish
-            self.problem = f"Camera {self._label} stopped. Check its connection."
+    def __iter__(self) -> Iterator[Frame]:
+        yield from self._frames
+        while not self._ends and not self._closed.wait(RETRY_S):
+            yield from self._connection()
 
-    def _open(self, address: str, size: Size | None) -> cv2.VideoCapture:
-        if self._is_pipe:
-            return cv2.VideoCapture(ffmpeg_name(Path(address)), cv2.CAP_FFMPEG)
+    def close(self) -> None:
+        self._closed.set()
+
+    def _connection(self) -> Iterator[Frame]:
+        with suppress(av.FFmpegError), self._open() as container:
+            if stream := container.streams.best("video"):
+                self.fps = frame_rate(stream)
+                self._ends |= (container.size or 0) > 0  # a file's URL
+                yield from tidied(self._decoded(container, stream))
+
+    def _decoded(self, container: Any, stream: Any) -> Iterator[Frame]:
+        for packet in container.demux(stream):
+            with suppress(av.FFmpegError):  # one bad frame is not the end
+                yield from (Frame(next(self._numbers), 0, each) for each in packet.decode())
+
+    def _open(self) -> Any:
+        address, (size, pixel_format) = self._address, self._wanted
+        brief = {"analyzeduration": "500000"}  # microseconds
+        if Path(address).is_fifo():
+            return av.open(str(Path(address).absolute()), options=brief, **ANY_TITLE)
         if "://" in address:
-            limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 2 * GIVE_UP_MS]
-            limits += [cv2.CAP_PROP_READ_TIMEOUT_MSEC, GIVE_UP_MS]
-            return cv2.VideoCapture(address, cv2.CAP_FFMPEG, limits)
-        if address.isdigit():
-            capture = cv2.VideoCapture(int(address))
-        else:
-            capture = cv2.VideoCapture(address, cv2.CAP_V4L2)
-        if size:
-            capture.set(cv2.CAP_PROP_FRAME_WIDTH, size.width)
-            capture.set(cv2.CAP_PROP_FRAME_HEIGHT, size.height)
-        return capture
-
-    def _read(self) -> NDArray[np.uint8] | None:
-        """One bad frame is not the end, so try again for a moment."""
-        deadline = time.monotonic() + 0.5
-        while True:
-            done, picture = self._capture.read()
-            if done:
-                return np.asarray(picture)
-            if time.monotonic() > deadline:
-                return None
-            time.sleep(0.005)
+            return av.open(address, options=brief, timeout=TIMEOUTS_S, **ANY_TITLE)
+        if address.isdigit() and _DRIVER == "v4l2":
+            address = f"/dev/video{address}"
+        options = {"video_size": str(size)} if size else {}
+        if pixel_format:
+            with suppress(av.FFmpegError):  # any other format is converted
+                own = options | {"input_format": pixel_format}
+                return av.open(address, format=_DRIVER, options=own)
+        return av.open(address, format=_DRIVER, options=options)
 
 
-class Playback:
-    """A file played at its own pace, to rehearse a live run without a camera."""
-
-    def __init__(self, video: VideoFile) -> None:
-        self._video, self.size, self.fps = video, video.size, video.fps
-        self.problem: str | None = None
-
-    def __iter__(self) -> Iterator[NDArray[np.uint8]]:
-        start = time.monotonic()
-        for frame in self._video:
-            time.sleep(max(0.0, start + frame.time_ms / 1000 - time.monotonic()))
-            yield frame.bgr
-        self.problem = self._video.problem
+def at_own_pace(frames: Iterator[Frame]) -> Iterator[Frame]:
+    """Play a file as a camera would, to rehearse a live run."""
+    start = time.monotonic()
+    for frame in frames:
+        time.sleep(max(0.0, start + frame.time_ms / 1000 - time.monotonic()))
+        yield frame

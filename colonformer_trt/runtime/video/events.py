@@ -1,12 +1,8 @@
-"""Polyp events: one for each time that the alarm is up."""
+"""Polyp events: one for each track that has lasted."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
-from colonformer_trt.runtime.result import Result
-from colonformer_trt.runtime.video.alarm import Alarm
 from colonformer_trt.runtime.video.streams import Step
 
 
@@ -16,6 +12,7 @@ class Event:
     start_frame: int
     end_ms: float  # the last frame that kept it up
     end_frame: int
+    track: int
     alarm_ms: float | None = None  # when it rose
     score: float = 0.0  # the highest
     thumbnail_frame: int = 0
@@ -23,40 +20,33 @@ class Event:
 
 
 class EventFinder:
-    """Follows an alarm. It holds one picture: the view of the open event's best frame."""
+    """Fills `events` as the steps come. An event is there from the moment its alarm rises."""
 
-    def __init__(self, alarm: Alarm) -> None:
-        self._alarm = alarm
-        self._event: Event | None = None
-        self._best: tuple[float, NDArray[np.uint8]] | None = None
+    def __init__(self, events: list[Event]) -> None:
+        self._events = events
+        self._open: dict[int, tuple[Event, float]] = {}  # by track, with its best frame's merit
+        self._best: dict[int, tuple[Event, Step]] = {}  # those not yet taken
 
-    def follow(self, step: Step) -> tuple[Event, NDArray[np.uint8]] | None:
-        """Call it after each update of the alarm. Gives an event and its picture as it ends."""
-        alarm, frame, result = self._alarm, step.frame, step.result
-        if frame is None:
-            return None
-        if not alarm.raised and not alarm.pending:
-            return self.finish()
-        if not alarm.sees_polyp or not isinstance(result, Result):
-            return None
-        event = self._event
-        if event is None or (event.alarm_ms is None and self._after_gap(event, frame.time_ms)):
-            event = self._event = Event(frame.time_ms, frame.number, frame.time_ms, frame.number)
-            self._best = None
-        event.end_ms, event.end_frame = frame.time_ms, frame.number
-        event.score = max(event.score, round(result.score, 4))
-        if alarm.raised and event.alarm_ms is None:
-            event.alarm_ms = frame.time_ms
-        # Frames before the alarm rises have no box drawn on them.
-        if alarm.raised and (not self._best or result.score * result.area > self._best[0]):
-            self._best = result.score * result.area, frame.bgr[result.view.slices]
-            event.thumbnail_frame = frame.number
-        return None
+    def follow(self, step: Step) -> None:
+        if step.frame is None:
+            return
+        time_ms, number, earlier = step.time_ms, step.frame.number, self._open
+        self._open = {t.number: earlier[t.number] for t in step.tracks if t.number in earlier}
+        for track in (track for track in step.tracks if track.shown):
+            if track.number not in self._open or track.contrary_since_ms == time_ms:
+                self._open[track.number] = Event(time_ms, number, time_ms, number, track.number), -1
+            event, best = self._open[track.number]
+            event.end_ms, event.end_frame = time_ms, number
+            event.score = max(event.score, round(track.score, 4))
+            if track.confirmed and event.alarm_ms is None:
+                self._events.append(event)
+                event.alarm_ms, event.thumbnail = time_ms, f"{len(self._events):04d}.jpg"
+            # Frames before the alarm rises have no box drawn on them.
+            if track.confirmed and (merit := track.score * track.area) > best:
+                self._open[track.number], self._best[track.number] = (event, merit), (event, step)
+                event.thumbnail_frame = number
 
-    def finish(self) -> tuple[Event, NDArray[np.uint8]] | None:
-        """End the open event, if the alarm ever rose for it."""
-        event, best, self._event, self._best = self._event, self._best, None, None
-        return (event, best[1]) if event and best else None
-
-    def _after_gap(self, event: Event, time_ms: float) -> bool:
-        return time_ms - event.end_ms > self._alarm.settings.stale_ms
+    def new_thumbnails(self) -> Iterator[tuple[Event, Step]]:
+        """Each event whose best frame has changed since the last call, and that frame."""
+        while self._best:
+            yield self._best.popitem()[1]

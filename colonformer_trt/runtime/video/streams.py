@@ -1,23 +1,26 @@
 """Running a model over a file or a live source, while the next frame is decoded."""
 
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Sequence
+from copy import copy
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from colonformer_trt.core.errors import CheckFailed, InputError
+from colonformer_trt.core.errors import CheckFailed
 from colonformer_trt.core.frames import Box
-from colonformer_trt.data.video import Frame
-from colonformer_trt.runtime.fitting import fit
+from colonformer_trt.core.manifest import Contract
+from colonformer_trt.data.decoding import Frame
+from colonformer_trt.data.field_of_view import View
+from colonformer_trt.data.pixels import encode_frame
+from colonformer_trt.runtime.fitting import Fitted, fit
 from colonformer_trt.runtime.result import Result
 from colonformer_trt.runtime.segmenter import Segmenter
 from colonformer_trt.runtime.video.alarm import Alarm, State
-from colonformer_trt.runtime.video.camera import GIVE_UP_MS
 from colonformer_trt.runtime.video.handover import produced
+from colonformer_trt.runtime.video.tracks import Track
 
 _POLL_S = 0.05
+
+_Seen = tuple[Frame, View]
 
 
 class Step(NamedTuple):
@@ -26,75 +29,88 @@ class Step(NamedTuple):
     time_ms: float
     state: State
     frame: Frame | None = None
+    view: View | None = None
     result: Result | CheckFailed | None = None
+    tracks: Sequence[Track] = ()  # as they were after this frame
+    numbers: Sequence[int | None] = ()  # the track of each of the result's regions
+    frozen: bool = False
     age_ms: float | None = None  # live: from the frame's arrival to this step
     dropped: int = 0  # live: frames passed over since the last one
 
 
+def _whole(frame: Frame) -> View:
+    return View(frame.size.whole, frame.size.whole)
+
+
 def file_steps(
-    segment: Segmenter, frames: Iterable[Frame], alarm: Alarm, view: Box | None = None
+    segment: Segmenter,
+    frames: Iterable[Frame],
+    alarm: Alarm,
+    views: Callable[[Frame], View] = _whole,
 ) -> Generator[Step, None, None]:
     """Every frame, in order. Decoding and the model each run ahead on a thread."""
-    fitted = ((frame, fit(frame.bgr, segment.contract, view, bgr=True)) for frame in frames)
+    fitted = (_prepared(frame, views(frame), segment.contract) for frame in frames)
     with produced(fitted) as decoded, produced(segment.run_fitted(decoded)) as results:
-        for frame, result in results:
-            yield Step(frame.time_ms, _update(alarm, frame.time_ms, result), frame, result)
+        for seen, result in results:
+            yield _step(alarm, seen, result)
 
 
 def live_steps(
     segment: Segmenter,
-    pictures: Iterable[NDArray[np.uint8]],
+    frames: Iterable[Frame],
     alarm: Alarm,
-    view: Box | None = None,
+    views: Callable[[Frame], View] = _whole,
     clock: Callable[[], float] = time.monotonic,
 ) -> Generator[Step, None, None]:
-    """The newest BGR picture, each time the model is free. Nothing queues, so nothing grows.
+    """The newest frame, each time the model is free. Nothing queues, so nothing grows.
 
-    While no result is fresh, a step without a frame comes every 50 ms. After five seconds
-    without a picture, InputError is raised. `clock` gives seconds.
+    While no result is fresh, a step without a frame comes every 50 ms. `clock` gives seconds.
     """
-    start, arrived_ms = clock(), 0.0
+    start, expected = clock(), 0
 
     def now_ms() -> float:
         return 1000 * (clock() - start)
 
-    def stamped() -> Iterator[Frame]:
-        nonlocal arrived_ms
-        for number, picture in enumerate(pictures):
-            arrived_ms = now_ms()
-            yield Frame(number, arrived_ms, picture)
+    def infer(frame: Frame) -> tuple[_Seen, Result | CheckFailed]:
+        return next(segment.run_fitted([_prepared(frame, views(frame), segment.contract)]))
 
-    def infer(frame: Frame) -> tuple[Frame, Result | CheckFailed]:
-        return next(segment.run_fitted([(frame, fit(frame.bgr, segment.contract, view, bgr=True))]))
-
-    expected = 0
+    stamped = (frame._replace(time_ms=now_ms()) for frame in frames)
     with (
-        produced(stamped(), newest=True, patience_s=1) as frames,
-        produced(map(infer, frames), newest=True) as results,
+        produced(stamped, newest=True, patience_s=1) as arrivals,
+        produced(map(infer, arrivals), newest=True) as results,
     ):
         try:
             while True:
                 while not results.ready(_POLL_S):
                     if alarm.state(now_ms()) is State.STALE and now_ms() > alarm.settings.stale_ms:
                         yield Step(now_ms(), State.STALE)
-                    if now_ms() - arrived_ms > GIVE_UP_MS and not frames.closed:
-                        raise InputError(
-                            f"The camera has sent no frame for {GIVE_UP_MS / 1000:g} s. "
-                            "Check its connection."
-                        )
                 if (item := next(results, None)) is None:
                     return
-                frame, result = item
-                _update(alarm, frame.time_ms, result)
-                now = now_ms()
-                age_ms, dropped = now - frame.time_ms, frame.number - expected
-                expected = frame.number + 1
-                yield Step(frame.time_ms, alarm.state(now), frame, result, age_ms, dropped)
+                step, number, now = _step(alarm, *item), item[0][0].number, now_ms()
+                age_ms, dropped, expected = now - step.time_ms, number - expected, number + 1
+                yield step._replace(state=alarm.state(now), age_ms=age_ms, dropped=dropped)
         finally:
-            frames.close()  # frees the model's thread if it is waiting for a frame
+            arrivals.close()  # frees the model's thread if it is waiting for a frame
 
 
-def _update(alarm: Alarm, time_ms: float, result: Result | CheckFailed) -> State:
-    if isinstance(result, CheckFailed):
-        return alarm.fail(time_ms)
-    return alarm.update(time_ms, result.score, result.share)
+def _prepared(frame: Frame, view: View, contract: Contract) -> tuple[_Seen, Fitted]:
+    return (frame, view), fit_frame(frame, contract, view.seen)
+
+
+def fit_frame(frame: Frame, contract: Contract, view: Box) -> Fitted:
+    """As `fit`. A frame that is what the bundle takes reaches it untouched."""
+    taken, size = contract.frame, frame.size
+    if view != taken.own_view(size):
+        return Fitted(encode_frame(frame.resized(view, taken.view.size), taken), size, view)
+    if (own := frame.own_bytes(taken.pixel_format, taken.color)) is not None:
+        return Fitted(own.reshape(taken.shape), size, view)
+    return fit(frame.rgb(), contract, view)
+
+
+def _step(alarm: Alarm, seen: _Seen, result: Result | CheckFailed) -> Step:
+    time_ms = seen[0].time_ms
+    state = (
+        alarm.fail(time_ms) if isinstance(result, CheckFailed) else alarm.follow(time_ms, result)
+    )
+    tracks = list(map(copy, alarm.tracks))
+    return Step(time_ms, state, *seen, result, tracks, alarm.numbers, alarm.frozen)

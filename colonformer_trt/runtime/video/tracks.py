@@ -7,6 +7,7 @@ from colonformer_trt.core.frames import Box
 
 MOST_REGIONS = 32  # of a frame, largest first; more is noise
 MOST_TRACKS = 64
+HOLD_MS = 200  # for which a confirmed track keeps its box on screen through a gap
 _REACH = 20  # each box is grown by the view's width over this, which allows for motion
 
 
@@ -35,19 +36,23 @@ class Track:
 
 
 def match(
-    tracks: Sequence[Track], found: dict[int, Box], box: Box, view_width: int
+    tracks: Sequence[Track], found: dict[int, Box], boxes: Sequence[Box], view_width: int
 ) -> Track | None:
-    """The track that a region continues. `found` has this frame's boxes so far, by track number.
+    """The track that the first of `boxes` continues. The others are yet to be matched.
 
-    A region that touches a track's part in this frame is another piece of it. Otherwise confirmed
-    tracks choose first, so that a speck cannot take a polyp's place.
+    `found` has this frame's boxes so far, by track number: a region that touches one is another
+    piece of it. A confirmed track chooses first, and waits for the region that fits it best.
     """
+    box, *later = boxes
     reach, best, best_rank = view_width // _REACH, None, (False, 0.0)
     for track in tracks:
         if track.number in found:
             overlap = _overlap(box, found[track.number], reach // 4)
         else:
             overlap = _overlap(box, track.box, reach)
+            rivals = later if overlap and track.confirmed else ()
+            if any(_overlap(rival, track.box, reach) > overlap for rival in rivals):
+                continue
         if overlap and (rank := (track.confirmed, overlap)) > best_rank:
             best, best_rank = track, rank
     return best

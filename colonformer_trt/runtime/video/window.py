@@ -29,10 +29,10 @@ def check_window() -> None:
 
 @contextmanager
 def window() -> Iterator[Callable[[NDArray[np.uint8]], bool]]:
-    """Yield `show(bgr)`, which is false once the user asks to stop. For the main thread only."""
+    """Yield `show(rgb)`, which is false once the user asks to stop. For the main thread only."""
 
     def show(picture: NDArray[np.uint8]) -> bool:
-        cv2.imshow(_TITLE, picture)
+        cv2.imshow(_TITLE, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
         stop = cv2.waitKey(1) in _STOP_KEYS
         # 0 once closed; toolkits that cannot tell give -1.
         return not stop and cv2.getWindowProperty(_TITLE, cv2.WND_PROP_VISIBLE) != 0

@@ -1,70 +1,57 @@
-"""Writing the overlay video, as MPEG-4: the codec that every OpenCV build can encode."""
+"""Writing the overlay video, as H.264 that browsers play."""
 
-from collections.abc import Iterable, Iterator
-from itertools import repeat
+from collections.abc import Iterable
+from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
+import av
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.frames import Size
-from colonformer_trt.data.video import Frame, ffmpeg_name
-from colonformer_trt.runtime.video.handover import Channel
+from colonformer_trt.data.pixels import resize
 
-LIVE_FPS = 30.0
+_TICKS = 90_000  # a second
+_BT601, _LIMITED = 6, 1  # what OpenCV converts to
+# Each half second is playable once written. Closing the file makes it an ordinary MP4.
+_FRAGMENTS = {"movflags": "hybrid_fragmented", "frag_duration": "500000", "flush_packets": "1"}
+_ENCODING = {"preset": "ultrafast", "tune": "zerolatency", "crf": "23"}
 
 
-def write_video(path: Path, pictures: Iterator[NDArray[np.uint8]], size: Size, fps: float) -> None:
-    """Encode BGR pictures. An odd side gains a black line, since OpenCV would cut one off."""
-    below, right = size.height % 2, size.width % 2
-    name, sides = ffmpeg_name(path), (size.width + right, size.height + below)
-    rate = round(fps, 3 if fps < 65 else 1)  # MPEG-4 stores it as a fraction of 16-bit numbers
-    writer = cv2.VideoWriter(name, cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*"mp4v"), rate, sides)
-    if not writer.isOpened():
-        raise InputError(f"Cannot write {path} at {size}, {fps:g} frames/s. Use --no-overlays.")
-    count = 0
+def write_video(
+    path: Path, pictures: Iterable[tuple[float, NDArray[np.uint8]]], size: Size, fps: float
+) -> None:
+    """Encode RGB pictures at their times in ms. An odd side gains a black line."""
+    even, tick = Size(size.width + size.width % 2, size.height + size.height % 2), -1
     try:
-        for picture in pictures:
-            padded = (
-                np.pad(picture, ((0, below), (0, right), (0, 0))) if below or right else picture
-            )
-            writer.write(padded)
-            count += 1
-    finally:
-        writer.release()
-    if not count:
-        path.unlink(missing_ok=True)
-    # The writer reports no errors, so a full disk shows only in the file.
-    elif cv2.VideoCapture(name, cv2.CAP_FFMPEG).get(cv2.CAP_PROP_FRAME_COUNT) != count:
-        raise InputError(f"{path} was not written in full. Check that the disk has room.")
+        with av.open(str(path.absolute()), "w", "mp4", container_options=_FRAGMENTS) as container:
+            rate = Fraction(fps).limit_denominator(1001)
+            stream: Any = container.add_stream("libx264", rate, _ENCODING)
+            encoder = stream.codec_context
+            encoder.width, encoder.height, encoder.pix_fmt = even.width, even.height, "yuv420p"
+            encoder.colorspace, encoder.color_range = _BT601, _LIMITED
+            encoder.time_base, encoder.gop_size = Fraction(1, _TICKS), max(1, round(2 * fps))
+            for time_ms, picture in pictures:
+                planes: Any = cv2.cvtColor(_placed(picture, even), cv2.COLOR_RGB2YUV_I420)
+                frame = av.VideoFrame.from_numpy_buffer(planes, "yuv420p")
+                tick = max(tick + 1, round(time_ms * _TICKS / 1000))
+                frame.pts, frame.time_base = tick, encoder.time_base
+                container.mux(stream.encode(frame))
+            container.mux(stream.encode())
+    except av.FFmpegError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Use --no-overlays.") from None
 
 
-def at_own_pace(frames: Iterable[Frame], fps: float) -> Iterator[NDArray[np.uint8]]:
-    """Every frame of a file, held over gaps of up to a second: its stated rate may be too high."""
-    previous, owed = None, 0.0
-    for frame in frames:
-        if previous:
-            owed = min(owed + (frame.time_ms - previous.time_ms) * fps / 1000 - 1, fps)
-            yield from repeat(previous.bgr, repeats := max(0, int(owed + 0.1)))
-            owed -= repeats
-        yield frame.bgr
-        previous = frame
-
-
-def in_real_time(frames: Channel[Frame], fps: float) -> Iterator[NDArray[np.uint8]]:
-    """Repeat or skip live frames to give `fps`, so that the recording plays at the true speed.
-
-    Repeats give way to a waiting frame: an encoder that is too slow must not fall behind on them.
-    """
-    written, previous = 0, None
-    for frame in frames:
-        due = int(frame.time_ms * fps / 1000)
-        while written < due and (frames.closed or not frames.ready()):
-            yield frame.bgr if previous is None else previous
-            written += 1
-        if written <= due:
-            yield frame.bgr
-            written = due + 1
-        previous = frame.bgr
+def _placed(picture: NDArray[np.uint8], size: Size) -> NDArray[np.uint8]:
+    """At the top left. One that is too large is shrunk, and keeps its shape."""
+    own = Size.of(picture)
+    if own == size:
+        return picture
+    scale = min(1, size.width / own.width, size.height / own.height)
+    fitted = Size(max(1, round(scale * own.width)), max(1, round(scale * own.height)))
+    canvas = np.zeros((size.height, size.width, 3), np.uint8)
+    canvas[fitted.whole.slices] = resize(picture, fitted)
+    return canvas
