@@ -7,13 +7,12 @@ import msgspec
 
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.frames import YUV_FORMATS, Box, Color, FrameFormat, PixelFormat, Size
-from colonformer_trt.core.manifest import Contract, Precision, make_contract
+from colonformer_trt.core.manifest import CalibrationMethod, Contract, Precision, make_contract
 from colonformer_trt.core.options import Record, convert, read_toml
 from colonformer_trt.core.packaged import settings_file
 from colonformer_trt.core.variants import WeightsInfo
 from colonformer_trt.engine.targets import parse_target
 from colonformer_trt.evaluation.gate.limits import GateLimits
-from colonformer_trt.graph.calibration import Method
 
 
 class Profile(Record, frozen=True):
@@ -30,7 +29,7 @@ class Profile(Record, frozen=True):
     threshold: float = 0.5
     engine: bool = True
     target: str | None = None
-    calib_method: Method = "percentile"
+    calib_method: CalibrationMethod = "percentile"
     gate: GateLimits = GateLimits()
 
     @classmethod

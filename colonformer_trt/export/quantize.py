@@ -9,7 +9,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import CheckFailed, InputError
-from colonformer_trt.core.manifest import Check, Contract, Quantization
+from colonformer_trt.core.manifest import CalibrationMethod, Check, Contract, Quantization
 from colonformer_trt.core.progress import track
 from colonformer_trt.data.footage import Samples
 from colonformer_trt.data.pixels import encode_batches
@@ -17,7 +17,7 @@ from colonformer_trt.evaluation.gate.agreement import Agreement
 from colonformer_trt.evaluation.gate.limits import breaches
 from colonformer_trt.evaluation.gate.models import simulated_backend
 from colonformer_trt.export.checks import Answer
-from colonformer_trt.graph.calibration import Method, clipping_point, measure_histograms
+from colonformer_trt.graph.calibration import clipping_point, measure_histograms
 from colonformer_trt.graph.editing import serialize
 from colonformer_trt.graph.int8 import activation_names, eligible_layers, to_int8, with_switches
 from colonformer_trt.graph.macs import node_macs
@@ -67,7 +67,7 @@ class Quantizer:
         self._held_out = _Split(samples, held_out=True)
 
     def run(
-        self, method: Method, limits: dict[str, float] | None
+        self, method: CalibrationMethod, limits: dict[str, float] | None
     ) -> tuple[ir.Model, Quantization, tuple[Check, ...]]:
         """`limits` are the gate's, or None for untrained weights, whose masks mean nothing."""
         contract = self._contract

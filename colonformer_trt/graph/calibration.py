@@ -1,17 +1,15 @@
 """Measuring tensors on a stream of frames: their ranges for FP16, and where INT8 clips them."""
 
 from collections.abc import Collection, Iterable
-from typing import Literal
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from colonformer_trt.core.manifest import CalibrationMethod
 from colonformer_trt.graph.editing import new_cast, new_node, serialize
 from colonformer_trt.graph.session import cpu_session
-
-Method = Literal["minmax", "percentile", "entropy"]
 
 PERCENTILE = 99.999
 LEVELS = 128  # the magnitudes that INT8 can hold
@@ -45,7 +43,7 @@ def measure_histograms(
     return histograms
 
 
-def clipping_point(histogram: Histogram, method: Method) -> float:
+def clipping_point(histogram: Histogram, method: CalibrationMethod) -> float:
     """The magnitude that becomes 127."""
     below = np.cumsum(histogram)
     share = PERCENTILE / 100 if method == "percentile" else 1

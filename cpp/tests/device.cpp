@@ -144,7 +144,8 @@ TEST_SUITE("stand_in") {
     const int64_t uploaded = count("uploaded"), downloaded = count("downloaded");
     model.segment(frame(source.plane()));
     CHECK(count("uploaded") - uploaded == std::stoll(setting("COLONFORMER_CROP_BYTES")));
-    CHECK(count("downloaded") - downloaded <= 4 * contract.batch * logits_count + 768);
+    const size_t floats = contract.batch * (logits_count + 32 * 32);  // and the thumbnail
+    CHECK(count("downloaded") - downloaded <= 4 * floats + 768);
     check_result(0, 0);
   }
 
