@@ -64,6 +64,16 @@ class Box(Record, frozen=True):
         """Rows and columns, to index an image."""
         return slice(self.y, self.y + self.height), slice(self.x, self.x + self.width)
 
+    def iou(self, other: "Box", margin: int = 0) -> float:
+        """Intersection over union, once each box is grown by `margin` on every side."""
+        a, b, grown = self, other, 2 * margin
+        width = min(a.x + a.width, b.x + b.width) - max(a.x, b.x) + grown
+        height = min(a.y + a.height, b.y + b.height) - max(a.y, b.y) + grown
+        if width <= 0 or height <= 0:
+            return 0.0
+        both = (a.width + grown) * (a.height + grown) + (b.width + grown) * (b.height + grown)
+        return width * height / (both - width * height)
+
     def union(self, other: "Box") -> "Box":
         x, y = min(self.x, other.x), min(self.y, other.y)
         right = max(self.x + self.width, other.x + other.width)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError, name_some
 from colonformer_trt.core.files import write_json
@@ -27,6 +28,7 @@ from colonformer_trt.runtime.segmenter import Segmenter
 from colonformer_trt.runtime.video.alarm import AlarmSettings
 
 _MINUTE_MS = 60_000
+LEAST_IOU = 0.2  # of a mark's box with a polyp's, for the mark to be on it
 
 
 class PolypScore(NamedTuple):
@@ -34,17 +36,18 @@ class PolypScore(NamedTuple):
     polyp: str
     first_frame: int
     frames: int
-    detected_frames: int  # with the alarm up and a region outlined
+    detected_frames: int  # with an alarm on it or, if labels have no boxes, anywhere
     time_to_detection_ms: float | None  # from its first frame; None if it was missed
 
 
 class VideoScore(NamedTuple):
     polyps: list[PolypScore]
-    false_alarms_ms: list[float]  # the starts of alarms that covered no frame with a polyp
+    false_alarms_ms: list[float]  # the starts of alarms that were never on a polyp
     duration_ms: float
     polyp_free_ms: float
     false_alarm_ms: float  # polyp-free time with the alarm up
     unknown_frames: int  # stale, failed or without a picture
+    has_positions: bool  # its labels have boxes
 
 
 @dataclass
@@ -65,12 +68,19 @@ class EventScores:
         minutes = sum(each.duration_ms for each in videos) / _MINUTE_MS
         free_ms = sum(each.polyp_free_ms for each in videos)
         false_ms = sum(each.false_alarm_ms for each in videos)
+        share = len(found) / len(times) if times else None
+        # An alarm anywhere in the frame shows nothing of whether the polyp was found.
+        located = bool(times) and all(each.has_positions for each in videos)
+        polyps = [polyp for each in videos for polyp in each.polyps]
+        hits, frames = sum(p.detected_frames for p in polyps), sum(p.frames for p in polyps)
         return {
             "minutes": minutes,
             "polyps": len(times),
             "detected": len(found),
-            "sensitivity": len(found) / len(times) if times else None,
-            "sensitivity_interval": rate_interval(len(found), len(times)) if times else None,
+            "alarm_while_in_view": None if located else share,
+            "sensitivity": share if located else None,
+            "sensitivity_interval": rate_interval(len(found), len(times)) if located else None,
+            "frame_sensitivity": hits / frames if located else None,
             "median_time_to_detection_ms": median(found) if found else None,
             "worst_time_to_detection_ms": max(found, default=None),
             "false_alarms": false_alarms,
@@ -81,10 +91,12 @@ class EventScores:
         }
 
     def tables(self) -> list[TextTable]:
+        located = all(video.has_positions for video in self.videos.values())
+        found = {"Sensitivity": ("sensitivity", ".1%"), "By frame": ("frame_sensitivity", ".1%")}
         columns = {
             "Minutes": ("minutes", ".2f"),
             "Polyps": ("polyps", "d"),
-            "Sensitivity": ("sensitivity", ".1%"),
+            **(found if located else {"Alarm while in view": ("alarm_while_in_view", ".1%")}),
             "Median ms to detect": ("median_time_to_detection_ms", ".0f"),
             "False alarms": ("false_alarms", "d"),
             "Per minute": ("false_alarms_per_minute", ".2f"),
@@ -99,6 +111,8 @@ class EventScores:
             for name, of in summaries
         ]
         notes = []
+        if not located:
+            notes.append("Without x1,y1,x2,y2 in the labels, a mark anywhere in the frame counts.")
         if missed := [f"{p.polyp} in {p.video}" for p in self.polyps if not p.detected_frames]:
             notes.append(f"Missed: {name_some(missed)}.")
         if false := [
@@ -190,9 +204,15 @@ def score_video(name: str, timeline: Timeline, labels: FrameLabels) -> VideoScor
     # An alarm that lingers from one polyp outlines nothing, and must not find the next.
     detecting = timeline.raised & timeline.marked
     present, polyps = np.zeros(len(detecting), np.bool_), []
-    for polyp, frames in labels.polyps(name, len(detecting)).items():
+    in_view = labels.polyps(name, len(detecting))
+    on_polyp, true_tracks = _marks_on_polyps(timeline, labels)
+    for polyp, frames in in_view.items():
         present[frames] = True
         hits, delay = frames[detecting[frames]], None
+        if labels.has_positions:  # an unnamed polyp is a run of frames
+            hits = np.intersect1d(
+                frames, on_polyp.get(polyp if polyp in labels.named else "", frames[:0])
+            )
         if len(hits):
             delay = round(float(timeline.shown_ms[hits[0]] - timeline.time_ms[frames[0]]), 3)
         polyps.append(PolypScore(name, polyp, int(frames[0]), len(frames), len(hits), delay))
@@ -200,15 +220,41 @@ def score_video(name: str, timeline: Timeline, labels: FrameLabels) -> VideoScor
     alarms = np.cumsum(~timeline.raised & ~timeline.unknown)
     false_alarms = np.setdiff1d(alarms[timeline.raised], alarms[timeline.raised & present])
     false_starts = np.searchsorted(alarms[timeline.raised], false_alarms)
+    false_ms = timeline.time_ms[timeline.raised][false_starts].tolist()
+    if labels.has_positions:
+        starts = {
+            track: frame for frame in reversed(timeline.marks) for track in timeline.marks[frame]
+        }
+        if starts and None not in starts:  # each track is an alarm of its own
+            false_ms = sorted(
+                float(timeline.time_ms[starts[t]]) for t in starts.keys() - true_tracks
+            )
     duration = timeline.duration_ms
     return VideoScore(
         polyps,
-        timeline.time_ms[timeline.raised][false_starts].tolist(),
+        false_ms,
         float(duration.sum()),
         float(duration[~present].sum()),
         float(duration[~present & timeline.raised].sum()),
         int(timeline.unknown.sum()),
+        labels.has_positions,
     )
+
+
+def _marks_on_polyps(
+    timeline: Timeline, labels: FrameLabels
+) -> tuple[dict[str, NDArray[np.intp]], set[int | None]]:
+    """The frames in which each polyp is marked, by its name; and the tracks that ever mark one."""
+    frames: dict[str, list[int]] = {}
+    tracks: set[int | None] = set()
+    origin = labels.origin(len(timeline.time_ms))
+    for (first, last), name, box in labels.boxes:
+        for frame in range(first - origin, last - origin + 1):
+            for track, mark in timeline.marks.get(frame, {}).items():
+                if mark.iou(box) >= LEAST_IOU:
+                    frames.setdefault(name, []).append(frame)
+                    tracks.add(track)
+    return {name: np.array(each, np.intp) for name, each in frames.items()}, tracks
 
 
 def _match(
@@ -238,6 +284,11 @@ def _match(
             )
         if matched.setdefault(video, labels) is not labels:
             raise InputError(f"{labels.file} has a second name for {video}, {name!r}. Use one.")
+    if (
+        len({labels.has_positions for labels in matched.values() if labels.named or labels.unnamed})
+        > 1
+    ):
+        raise InputError("The labels have boxes for only some videos. Score each kind on its own.")
     if ignored := {heading: None for labels in matched.values() for heading in labels.ignored}:
         note(f"Columns not read: {name_some(list(ignored))}")
     if unlabelled := [video for video in videos if video not in matched]:

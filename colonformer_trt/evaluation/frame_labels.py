@@ -1,4 +1,4 @@
-"""Which frames of a video show which polyp, from CSV files as spreadsheets save them."""
+"""Which frames of a video show which polyp, and where: from CSV files, or REAL-Colon's XML."""
 
 import csv
 import io
@@ -7,11 +7,13 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.frames import Box
 from colonformer_trt.data.images import list_visible
 
 _SPELLINGS = {
@@ -20,8 +22,13 @@ _SPELLINGS = {
     "last": ("endframe", "lastframe"),
     "polyp": ("polyp", "label", "haspolyp", "class"),
     "polyp_id": ("polypid", "polypname"),
+    "x1": ("x1", "xmin"),
+    "y1": ("y1", "ymin"),
+    "x2": ("x2", "xmax"),
+    "y2": ("y2", "ymax"),
 }
 _COLUMNS = {spelling: column for column, spellings in _SPELLINGS.items() for spelling in spellings}
+_CORNERS = ("x1", "y1", "x2", "y2")
 _YES, _NO = ("1", "yes", "true"), ("", "0", "no", "false", "none", "-")
 _NO_FINDING = re.compile(r"normal.*|negative?|clear|healthy|none|false|0|no|non?[ _-]?polyps?")
 _NO_NAME = (*_NO, "na", "n/a", "#n/a", "nan", "null")  # as R, pandas and databases write it
@@ -39,17 +46,35 @@ class FrameLabels:
     named: dict[str, list[Span]] = field(default_factory=dict)
     unnamed: list[Span] = field(default_factory=list)
     clear: list[Span] = field(default_factory=list)
+    boxes: list[tuple[Span, str, Box]] = field(default_factory=list)  # with the polyp's name, or ""
     no_names: set[str] = field(default_factory=set)  # how polyp_id says that there is none
     ignored: tuple[str, ...] = ()  # the headings of columns that were not read
 
+    @property
+    def spans(self) -> list[Span]:
+        return [
+            *self.clear,
+            *self.unnamed,
+            *(span for each in self.named.values() for span in each),
+        ]
+
+    @property
+    def has_positions(self) -> bool:
+        """Whether every polyp has a box. That holds for a video with none."""
+        return len(self.boxes) == len(self.spans) - len(self.clear)
+
+    def origin(self, frames: int) -> int:
+        """The first frame's number. Only a list of every frame can show that it counts from 1."""
+        spans = self.spans
+        return int(
+            bool(self.clear) and (min(spans)[0], max(end for _, end in spans)) == (1, frames)
+        )
+
     def polyps(self, video: str, frames: int) -> dict[str, NDArray[np.intp]]:
         """Each polyp's frames. Without names, each unbroken run of frames is one polyp."""
-        spans = [*self.clear, *self.unnamed, *(s for each in self.named.values() for s in each)]
-        if not spans:
+        if not (spans := self.spans):
             return {}
-        first, last = min(spans)[0], max(span[1] for span in spans)
-        # Only a list of every frame can show that it counts from 1.
-        origin = int(bool(self.clear) and (first, last) == (1, frames))
+        last, origin = max(end for _, end in spans), self.origin(frames)
         if last - origin >= frames:
             raise InputError(
                 f"{self.file} labels frame {last} of {video}, whose results end at frame "
@@ -84,7 +109,7 @@ def read_frame_labels(source: Path | str) -> dict[str, FrameLabels]:
     files = [path]
     if path.is_dir():
         files = [file for file in list_visible(path) if file.suffix.lower() in (".csv", ".tsv")]
-    videos: dict[str, FrameLabels] = {}
+    videos = {} if path.is_file() else _real_colon(path)
     for file in files:
         line = 0
         for line, row, others in _rows(file):
@@ -103,6 +128,9 @@ def read_frame_labels(source: Path | str) -> dict[str, FrameLabels]:
             videos.setdefault(file.stem, FrameLabels(file))
     if not videos:
         raise InputError(f"{source} holds no labels. Give a CSV file, or a folder of them.")
+    for name, labels in videos.items():
+        if labels.boxes and not labels.has_positions:
+            raise InputError(f"{labels.file} has boxes for only some of the polyps in {name}.")
     return videos
 
 
@@ -118,12 +146,16 @@ def _add(labels: FrameLabels, row: dict[str, str], others: dict[str, str]) -> No
             f"{row['polyp']!r} is not 1 or 0. If that column tells polyps apart, call it polyp_id."
         )
     # A bare list of frames is a list of those that show a polyp.
-    shown = answer in _YES if "polyp" in row else bool(name) or "polyp_id" not in row
+    box = _box([row.get(corner, "") for corner in _CORNERS])
+    listed = bool(name or box) or not row.keys() & {"polyp_id", "x1"}
+    shown = answer in _YES if "polyp" in row else listed
+    if box and not shown:
+        raise InputError("it has a box, and also says that there is no polyp.")
     if name and not shown:
         raise InputError(f"it names polyp {row['polyp_id']!r}, and also says that there is none.")
     if not (row["first"] or row.get("last") or name or answer in _YES):
         return  # a video with no polyp
-    if not row.keys() & {"polyp", "polyp_id"}:
+    if shown and not row.keys() & {"polyp", "polyp_id"}:
         for heading, cell in others.items():
             if _NO_FINDING.fullmatch(_plain(cell)):
                 raise InputError(
@@ -133,10 +165,47 @@ def _add(labels: FrameLabels, row: dict[str, str], others: dict[str, str]) -> No
     span = _frame(row["first"]), _frame(row.get("last", row["first"]))
     if span[0] > span[1]:
         raise InputError(f"the last frame, {span[1]}, comes before the first, {span[0]}.")
+    if box:
+        labels.boxes.append((span, name.upper(), box))
     if name:
         labels.named.setdefault(name.upper(), []).append(span)
     else:
         (labels.unnamed if shown else labels.clear).append(span)
+
+
+def _box(corners: list[str]) -> Box | None:
+    if all(_plain(text) in _NO_NAME for text in corners):
+        return None
+    if all(re.fullmatch(r"-?[0-9]{1,5}([.,][0-9]+)?", text) for text in corners):
+        x1, y1, x2, y2 = (round(float(text.replace(",", "."))) for text in corners)
+        if x2 > x1 and y2 > y1 and max(x2, y2) > 1:
+            return Box(x1, y1, x2 - x1, y2 - y1)
+    raise InputError(f"{','.join(corners)} is no box. Give x1,y1,x2,y2, in the frame's pixels.")
+
+
+def _real_colon(top: Path) -> dict[str, FrameLabels]:
+    """Each folder `VIDEO_annotations` holds a file `VIDEO_FRAME.xml` for every frame."""
+    videos: dict[str, FrameLabels] = {}
+    for folder in (top, *list_visible(top)) if top.is_dir() else ():
+        video, suffix, rest = folder.absolute().name.rpartition("_annotations")
+        if not suffix or rest or not folder.is_dir():
+            continue
+        for file in (each for each in list_visible(folder) if each.suffix.lower() == ".xml"):
+            labels = videos.setdefault(video, FrameLabels(folder))
+            try:
+                frame = file.stem.rpartition("_")[2]
+                rows = list(map(_xml_row, ElementTree.parse(file).findall("object")))
+                for row in rows or [{"polyp": "0"}]:
+                    _add(labels, row | {"first": frame}, {})
+            except (InputError, ElementTree.ParseError, OSError) as error:
+                raise InputError(f"{file}: {error}") from None
+    return videos
+
+
+def _xml_row(polyp: ElementTree.Element) -> dict[str, str]:
+    tags = {corner: f"bndbox/{_SPELLINGS[corner][1]}" for corner in _CORNERS}
+    cells = {column: polyp.findtext(tag, "").strip() for column, tag in tags.items()}
+    return cells | {"polyp": "1", "polyp_id": polyp.findtext("unique_id", "").strip()}
 
 
 def _plain(text: str) -> str:
@@ -203,12 +272,14 @@ def _places(header: list[str], file: Path) -> dict[str, int]:
         if (column := _column(heading)) and places.setdefault(column, place) != place:
             twin = header[places[column]]
             raise InputError(f"{file} has both {twin!r} and {heading!r}. Remove or rename one.")
+    if 0 < len(places.keys() & set(_CORNERS)) < len(_CORNERS):
+        raise InputError(f"{file} needs all of the columns x1,y1,x2,y2 for its boxes, or none.")
     is_range = header[places["first"]].lower().startswith(("start", "first"))
     if is_range != ("last" in places):
         raise InputError(f"{file} needs the column frame, or both start_frame and end_frame.")
     # Were the labels in a column that is not recognised, every frame would pass for a polyp.
     unknown = [heading for heading in header if heading and not _column(heading)]
-    if unknown and not is_range and not places.keys() & {"polyp", "polyp_id"}:
+    if unknown and not is_range and not places.keys() & {"polyp", "polyp_id", "x1"}:
         raise InputError(
             f"{file} has no column polyp or polyp_id. Rename or remove {unknown[0]!r}."
         )

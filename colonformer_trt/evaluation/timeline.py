@@ -23,6 +23,7 @@ class Timeline(NamedTuple):
     raised: NDArray[np.bool_]
     unknown: NDArray[np.bool_]  # stale, failed or without a picture
     marked: NDArray[np.bool_]  # the model ran on this frame, and outlined something
+    marks: dict[int, dict[int | None, Box]]  # by frame, the box of each track that has the alarm up
 
     @property
     def duration_ms(self) -> NDArray[np.float64]:
@@ -35,6 +36,8 @@ class _Region(msgspec.Struct):
     box: list[int]
     area: int
     score: float
+    track: int | None = None
+    alarm: bool = True  # with no tracks, the frame's state decides
 
 
 class _Line(msgspec.Struct):
@@ -51,12 +54,17 @@ class _Line(msgspec.Struct):
 def read_timeline(path: Path, settings: AlarmSettings | None = None) -> Timeline:
     """With `settings`, the alarm is worked out again from the stored regions."""
     values, alarm = array("d"), None
+    marks: dict[int, dict[int | None, Box]] = {}
     for line in _frame_lines(path):
         age_ms, state = line.age_ms or 0.0, line.state
         if settings:
             alarm = alarm or (recording_alarm if line.age_ms is None else Alarm)(settings)
             _replay(alarm, line)
             state = alarm.state(line.time_ms + age_ms)
+        for region in (line.regions or ()) if state is State.POLYP else ():
+            if region.alarm:
+                boxes, box = marks.setdefault(line.frame or 0, {}), Box.parse(region.box)
+                boxes[region.track] = box.union(boxes.get(region.track, box))
         flags = state is State.POLYP, state not in (State.POLYP, State.CLEAR), bool(line.share)
         values.extend((line.frame or 0, line.time_ms, age_ms, *flags))
     if not values:
@@ -74,10 +82,12 @@ def read_timeline(path: Path, settings: AlarmSettings | None = None) -> Timeline
         started & (raised[latest] > 0),
         ~started | (unknown[latest] > 0),
         ran & (marked[latest] > 0),
+        marks,
     )
 
 
 def _replay(alarm: Alarm, line: _Line) -> None:
+    """It also gives the line's regions their new tracks."""
     if line.score is None or line.share is None:
         alarm.fail(line.time_ms)
     elif line.view is None or line.regions is None:  # it has only a score
@@ -86,6 +96,9 @@ def _replay(alarm: Alarm, line: _Line) -> None:
         regions = [Detection(Box.parse(each.box), each.area, each.score) for each in line.regions]
         blind = line.state is State.NO_PICTURE
         alarm.follow_regions(line.time_ms, None if blind else regions, Box.parse(line.view))
+        lasting = {track.number for track in alarm.tracks if track.confirmed}
+        for region, number in zip(line.regions, alarm.numbers, strict=False):
+            region.track, region.alarm = number, number in lasting
 
 
 def _frame_lines(path: Path) -> Iterator[_Line]:

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from colonformer_trt import InputError
+from colonformer_trt.core.frames import Box
 from colonformer_trt.evaluation.events import evaluate_events
 from colonformer_trt.evaluation.frame_labels import read_frame_labels
 from colonformer_trt.runtime.video.alarm import AlarmSettings
@@ -63,13 +64,15 @@ def test_the_measures_on_a_worked_example():
     assert found == [("A", 4, 200), ("B", 2, None), ("C", 4, 500)]
     assert scores.videos["case"].false_alarms_ms == [700, 2300]
     summary = scores.summary()
-    assert summary.pop("sensitivity_interval") == pytest.approx((0.208, 0.939), abs=1e-3)
+    unknown = ("sensitivity", "sensitivity_interval", "frame_sensitivity")
+    assert [summary.pop(name) for name in unknown] == [None] * 3
+    assert "Sensitivity" not in scores.tables()[0].header
     assert summary == pytest.approx(
         {
             "minutes": 0.05,
             "polyps": 3,
             "detected": 2,
-            "sensitivity": 2 / 3,
+            "alarm_while_in_view": 2 / 3,
             "median_time_to_detection_ms": 350,
             "worst_time_to_detection_ms": 500,
             "false_alarms": 2,
@@ -134,6 +137,10 @@ def test_named_polyps_can_return_and_share_a_frame():
         ("frame,polyp\n1,2\n", "line 2: '2' is not 1 or 0"),
         ("frame;polyp\n1.000;1\n", "'1.000' is not a frame number"),
         ("frame,polyp\n1,001,1\n", "more cells"),
+        ("frame,x1,y1\n1,2,3\n", "all of the columns"),
+        ("frame,x1,y1,x2,y2\n1,0.1,0.2,0.7,0.9\n", "is no box"),
+        ("frame,x1,y1,x2,y2\n1,50,50,20,20\n", "is no box"),
+        ("frame,polyp,x1,y1,x2,y2\n1,1,5,5,20,20\n2,1,,,,\n", "boxes for only some"),
         ("frame,polyp\n,1\n", "not a frame number"),
         ("frame,polyp,polyp_id\n1,0,A\n", "says that there is none"),
         ("frame,polyp_id\n0,\n1,0\n", "Number polyps from 1"),
@@ -169,7 +176,7 @@ def test_videos_are_matched_by_name(capsys):
 def test_accents_match_however_they_are_stored():
     write_run(".PP.", "C\u00f4lon")
     labels = write_labels("Vid\u00e9o;start_frame;end_frame\nCo\u0302lon.mp4;1;2\n", "all.csv")
-    assert evaluate_events("out", labels).summary()["sensitivity"] == 1
+    assert evaluate_events("out", labels).summary()["alarm_while_in_view"] == 1
 
 
 @pytest.mark.parametrize(
@@ -193,7 +200,7 @@ def test_a_model_and_its_stored_results_score_alike(ctrt, monkeypatch):
         assert done.code == 0
         assert "=1+1 0.05 2 50.0% 200 1 20.00" in " ".join(done.out.split())
         assert "Missed: #2 in =1+1" in done.out
-        assert json.loads(Path("a.json").read_text())["all"]["sensitivity"] == 0.5
+        assert json.loads(Path("a.json").read_text())["all"]["alarm_while_in_view"] == 0.5
         assert Path("a.csv").read_text().splitlines()[1] == "'=1+1,#1,1,5,3,200.0"
 
 
@@ -220,3 +227,42 @@ def test_an_unclosed_quote_is_refused_with_its_line(tmp_path):
     path.write_text('start_frame,end_frame,notes\n0,1,flat\n2,8,"small\n12,15,large\n20,22,\n')
     with pytest.raises(InputError, match=r"a\.csv, line 3.*quot"):
         read_frame_labels(path)
+
+
+ON, OFF = "80,30,120,80", "0,80,30,120"  # the stand-in's polyp, and a corner
+
+
+@pytest.mark.parametrize("alarm", [None, AlarmSettings()])
+def test_a_mark_counts_only_on_its_polyp(ctrt, monkeypatch, alarm):
+    use_blue_finder(monkeypatch)
+    ctrt(
+        "predict",
+        save_video(Path("case.mp4"), pictures("PPPP.......PPPP.......PPP")),
+        "--out",
+        "out",
+    )
+    rows = f"0,3,A,{ON}\n0,3,B,{OFF}\n11,14,C,{OFF}\n"
+    labels = write_labels(f"start_frame,end_frame,polyp_id,x1,y1,x2,y2\n{rows}")
+    scores = evaluate_events("out", labels, alarm=alarm)
+    assert [each.detected_frames for each in scores.polyps] == [3, 0, 0]
+    assert scores.videos["case"].false_alarms_ms == [1200, 2300]
+    summary = scores.summary()
+    assert (summary["sensitivity"], summary["frame_sensitivity"]) == (1 / 3, 3 / 12)
+    assert summary["sensitivity_interval"] == pytest.approx((0.061, 0.792), abs=1e-3)
+
+
+def test_real_colons_xml_files_are_labels():
+    box = "<bndbox><xmin>5</xmin><ymin>6</ymin><xmax>25</xmax><ymax>36</ymax></bndbox>"
+    Path("set/001-001_annotations").mkdir(parents=True)
+    for frame, names in enumerate(["", "a", "ab"]):
+        objects = "".join(f"<object><unique_id>{name}</unique_id>{box}</object>" for name in names)
+        write_labels(
+            f"<annotation>{objects}</annotation>", f"set/001-001_annotations/001-001_{frame}.xml"
+        )
+    for place in ("set", "set/001-001_annotations"):
+        labels = read_frame_labels(place)["001-001"]
+        assert {name: each.tolist() for name, each in labels.polyps("", 3).items()} == {
+            "A": [1, 2],
+            "B": [2],
+        }
+        assert labels.boxes[0] == ((1, 1), "A", Box(5, 6, 20, 30))

@@ -144,8 +144,9 @@ def _line(step: Step) -> dict[str, object]:
         line |= {"score": 0.0, "area": 0, "share": 0.0, "regions": []}
     else:
         found = overlay.describe(result)
+        lasting = {track.number for track in step.tracks if track.confirmed}
         for region, number in zip(found["regions"], step.numbers, strict=True):
-            region["track"] = number
+            region |= {"track": number, "alarm": number in lasting}
         line |= found
     if step.age_ms is not None:
         line |= {"age_ms": round(step.age_ms, 1), "dropped": step.dropped}

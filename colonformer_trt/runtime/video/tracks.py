@@ -47,23 +47,12 @@ def match(
     reach, best, best_rank = view_width // _REACH, None, (False, 0.0)
     for track in tracks:
         if track.number in found:
-            overlap = _overlap(box, found[track.number], reach // 4)
+            overlap = box.iou(found[track.number], reach // 4)
         else:
-            overlap = _overlap(box, track.box, reach)
+            overlap = box.iou(track.box, reach)
             rivals = later if overlap and track.confirmed else ()
-            if any(_overlap(rival, track.box, reach) > overlap for rival in rivals):
+            if any(rival.iou(track.box, reach) > overlap for rival in rivals):
                 continue
         if overlap and (rank := (track.confirmed, overlap)) > best_rank:
             best, best_rank = track, rank
     return best
-
-
-def _overlap(a: Box, b: Box, reach: int) -> float:
-    """Intersection over union, once each box is grown by `reach` on every side."""
-    grown = 2 * reach
-    width = min(a.x + a.width, b.x + b.width) - max(a.x, b.x) + grown
-    height = min(a.y + a.height, b.y + b.height) - max(a.y, b.y) + grown
-    if width <= 0 or height <= 0:
-        return 0.0
-    both = (a.width + grown) * (a.height + grown) + (b.width + grown) * (b.height + grown)
-    return width * height / (both - width * height)
