@@ -109,6 +109,15 @@ gboolean set_caps(GstBaseTransform* self, GstCaps* caps, GstCaps*) {
   return TRUE;
 }
 
+// A sink may offer to do the cropping itself, but the model needs the frame that the caps describe.
+gboolean propose_allocation(GstBaseTransform* self, GstQuery* decided, GstQuery* query) {
+  const gboolean answered = base().propose_allocation(self, decided, query);
+  for (guint at = 0; gst_query_find_allocation_meta(query, GST_VIDEO_CROP_META_API_TYPE, &at);) {
+    gst_query_remove_nth_allocation_meta(query, at);
+  }
+  return answered;
+}
+
 gboolean sink_event(GstBaseTransform* self, GstEvent* event) {
   const GstEventType type = GST_EVENT_TYPE(event);
   if (type == GST_EVENT_FLUSH_STOP || type == GST_EVENT_STREAM_START) {
@@ -158,6 +167,7 @@ void gst_colonformer_class_init(GstColonformerClass* type) {
   transform.transform_caps = transform_caps;
   transform.query = query;
   transform.set_caps = set_caps;
+  transform.propose_allocation = propose_allocation;
   transform.sink_event = sink_event;
   transform.transform_ip = transform_ip;
 }
@@ -169,6 +179,7 @@ gboolean register_element(GstPlugin* plugin) {
 
 }  // namespace
 
+// The licence is Apache-2.0. An older GStreamer may refuse a plugin whose licence it does not list.
 GST_PLUGIN_DEFINE(GST_VERSION_MAJOR, GST_VERSION_MINOR, colonformer, "Polyp detection",
-                  register_element, COLONFORMER_VERSION, "Apache 2.0", "colonformer-trt",
+                  register_element, COLONFORMER_VERSION, GST_LICENSE_UNKNOWN, "colonformer-trt",
                   "Unknown package origin")

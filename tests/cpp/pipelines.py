@@ -5,11 +5,28 @@ import os
 import subprocess
 from contextlib import contextmanager
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
+import pytest
 
-from tests.cpp.programs import run
+from tests.cpp.programs import run, succeed
 
+PLUGINS = {
+    "coreelements": "libgstreamer1.0-0",
+    "rawparse": "gstreamer1.0-plugins-base",
+    "videotestsrc": "gstreamer1.0-plugins-base",
+    "videoconvert*": "gstreamer1.0-plugins-base",
+    "video*scale": "gstreamer1.0-plugins-base",
+    "debug": "gstreamer1.0-plugins-good",
+}
+DECODERS = {
+    "playback": "gstreamer1.0-plugins-base",
+    "typefindfunctions": "gstreamer1.0-plugins-base",
+    "mpegpsdemux": "gstreamer1.0-plugins-bad",
+    "videoparsersbad": "gstreamer1.0-plugins-bad",
+    "libav": "gstreamer1.0-libav",
+}
 FORMATS = {"yuyv": "yuy2", "p010": "p010-10le"}
 COLORS = {
     None: "sRGB",
@@ -40,11 +57,19 @@ class Events(list):
 
 
 class Pipelines:
-    def __init__(self, build, registry):
+    def __init__(self, build, folder, plugins=PLUGINS):
+        """Only `plugins` are loaded, since some of a machine's others leak."""
+        system = Path(succeed("pkg-config", "--variable=pluginsdir", "gstreamer-1.0").strip())
+        for name, package in plugins.items():
+            if not (files := list(system.glob(f"libgst{name}.so"))):
+                pytest.skip(f"this test of the element needs {package}")
+            if not (link := folder / files[0].name).exists():
+                link.symlink_to(files[0])
         self.program = build.pipeline
         self.variables = {
             "GST_PLUGIN_PATH": str(build.plugins),
-            "GST_REGISTRY": str(registry),
+            "GST_PLUGIN_SYSTEM_PATH": str(folder),
+            "GST_REGISTRY": str(folder / "registry"),
             "GST_REGISTRY_FORK": "no",  # the scanner has no sanitizer, so could not load the plugin
             "G_DEBUG": "fatal-criticals",
             "G_SLICE": "always-malloc",

@@ -1,7 +1,6 @@
 """The GStreamer element, in real pipelines."""
 
 import os
-import shutil
 import time
 from typing import get_args
 
@@ -14,8 +13,7 @@ from colonformer_trt.core.files import sha256
 from colonformer_trt.core.frames import YUV_FORMATS, Box, FrameFormat, PixelFormat, Size
 from tests import tracking
 from tests.bundles import write_toy_bundle
-from tests.cpp.pipelines import Pipelines, parser, unpack
-from tests.cpp.programs import run
+from tests.cpp.pipelines import DECODERS, PLUGINS, Pipelines, parser, unpack
 from tests.support import SHARED_DATA, STORED, needs_shared
 
 SIZE = Size(96, 64)
@@ -36,7 +34,7 @@ CORNER = np.s_[8:32, 8:32]
 def gst(build, tmp_path_factory):
     if not build.pipeline.exists() or "onnxruntime" not in build.backends:
         pytest.skip("the element's tests need GStreamer and onnxruntime (docs/deployment.md)")
-    return Pipelines(build, tmp_path_factory.mktemp("gstreamer") / "registry")
+    return Pipelines(build, tmp_path_factory.mktemp("gstreamer"))
 
 
 @pytest.fixture(scope="module")
@@ -226,6 +224,16 @@ def test_a_stated_stride_is_followed(gst, bundle, tmp_path):
     assert (shown[:, :, 96:] == 7).all()
 
 
+@pytest.mark.usefixtures("gst")
+def test_cropping_is_not_left_to_the_sink(build, bundle, tmp_path):
+    more = {"videocrop": "gstreamer1.0-plugins-good", "debugutilsbad": "gstreamer1.0-plugins-bad"}
+    events = Pipelines(build, tmp_path, PLUGINS | more).play(
+        "videotestsrc num-buffers=2 ! video/x-raw,width=128,height=64 ! videocrop left=32 ! "
+        f"colonformer bundle={bundle} ! fakevideosink"
+    )
+    assert len(events.of("frame", "markers")) == 2
+
+
 @pytest.mark.parametrize("stride", [190, 224])
 def test_an_unstated_stride_is_refused(gst, bundle, stride):
     caps = "video/x-raw,format=UYVY,width=96,height=64,framerate=25/1,colorimetry=bt709"
@@ -345,12 +353,9 @@ def test_repeated_starts_and_stops(gst, bundle, is_live):
 
 
 @needs_shared
-def test_the_polyp_in_a_real_clip_is_boxed(gst, clip_bundle):
-    inspect = shutil.which("gst-inspect-1.0")
-    if not inspect or any(
-        run(inspect, each).returncode for each in ("mpegpsdemux", "avdec_mpeg2video")
-    ):
-        pytest.skip("needs gstreamer1.0-tools, gstreamer1.0-plugins-bad and gstreamer1.0-libav")
+@pytest.mark.usefixtures("gst")
+def test_the_polyp_in_a_real_clip_is_boxed(build, clip_bundle, tmp_path):
+    gst = Pipelines(build, tmp_path, PLUGINS | DECODERS)
     events = gst.play(
         f"filesrc location={SHARED_DATA}/clips/valve.mpg ! decodebin ! videoconvert ! videoscale ! "
         f"colonformer bundle={clip_bundle} ! fakesink"

@@ -83,7 +83,7 @@ def test_the_installed_element_finds_its_library(build, prefix, tmp_path):
         pytest.skip("the element's tests need GStreamer (docs/deployment.md)")
     plugins = library(prefix).parent / "gstreamer-1.0"
     variables = {"GST_PLUGIN_PATH": plugins, "GST_REGISTRY": tmp_path / "registry"}
-    done = run(build.pipeline, "videotestsrc ! colonformer ! fakesink", **variables)
+    done = run(build.pipeline, "fakesrc ! colonformer ! fakesink", **variables)
     assert b"bundle=DIR" in done.stdout, done.stderr
 
 
