@@ -13,13 +13,14 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
+from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.frames import Box, Color, Size
 from colonformer_trt.data.pixels import resize, yuv_to_rgb
 
 # Ours, and FFmpeg's names for them.
 PIXEL_FORMATS = {"uyvy": "uyvy422", "yuyv": "yuyv422", "nv12": "nv12", "p010": "p010le"}
 # For `av.open`. Before PyAV 19, which Python 3.10 lacks, a Latin-1 title would be an error.
-ANY_TITLE: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
+ANY_TITLE: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__[:2]) < 19 else {}
 
 _PLANAR = {f"yuv{kind}{layout}p" for kind in ("", "j") for layout in (420, 422, 444)}
 _BT709, _UNTAGGED, _BT601 = 1, 2, 5
@@ -131,9 +132,16 @@ def _to_rgb(frame: av.VideoFrame) -> NDArray[np.uint8]:
     if not hasattr(_converters, "one"):
         _converters.one = VideoReformatter()
     matrix = None if frame.format.is_rgb else _matrix(frame)
-    converted = _converters.one.reformat(
-        frame, format="rgb24", src_colorspace=matrix, src_color_range=frame.color_range, threads=1
-    )
+    try:
+        converted = _converters.one.reformat(
+            frame,
+            format="rgb24",
+            src_colorspace=matrix,
+            src_color_range=frame.color_range,
+            threads=1,
+        )
+    except (av.FFmpegError, OSError):
+        raise InputError("Its colour standard cannot be read. Convert it to BT.709.") from None
     return np.array(converted.to_ndarray(), order="C", copy=True if converted is frame else None)
 
 

@@ -119,14 +119,17 @@ def field_of_view_of(frames: Iterable[NDArray[np.uint8]]) -> FieldOfView:
 
 
 def survey_recording(recording: Recording) -> dict[Size, View]:
-    return _views(recording.sample(SAMPLES, _ENOUGH_KEY_FRAMES))
+    """For each size of frame in which a sample shows tissue."""
+    return _views(filter(shows_tissue, recording.sample(SAMPLES, _ENOUGH_KEY_FRAMES)))
 
 
 def still_view(picture: NDArray[np.uint8]) -> View:
     """From the picture alone. Models are trained on stills with narrow borders, so those stay."""
     size = Size.of(picture)
+    if not shows_tissue(small := resize(picture, rough_size(size))):
+        return View(size.whole, None)
     survey = Survey(size)
-    survey.add(resize(picture, rough_size(size)))
+    survey.add(small)
     seen, shown = survey.view()
     is_wide = seen.width * seen.height < _WIDE_BORDER * size.width * size.height
     return View(seen if is_wide else size.whole, shown)

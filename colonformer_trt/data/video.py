@@ -3,8 +3,8 @@
 import io
 import re
 from bisect import bisect_right
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,14 @@ from colonformer_trt.data import dicom
 from colonformer_trt.data.decoding import ANY_TITLE, Frame, tidied
 from colonformer_trt.data.images import is_image, list_images, read_image
 from colonformer_trt.data.iteration import evenly, read_ahead
+from colonformer_trt.data.packets import (
+    Decoding,
+    decode,
+    stated_end_ms,
+    video_decoder,
+    video_packets,
+    video_stream,
+)
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".asf", ".flv", ".mxf", ".dv"}
@@ -25,9 +33,7 @@ VIDEO_SUFFIXES = frozenset(
 )
 FALLBACK_FPS = 30.0
 
-_TS_PACKETS = 188, 192, 204  # bytes
-_REORDERED = 16  # frames after a key frame that may still refer to those before it
-_LONGEST_GROUP = 600  # frames from one key frame to the next
+_LONG_GAP_MS = 300
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,15})([^0-9]*)")
 
 
@@ -68,8 +74,8 @@ class VideoFile:
         self.problem: str | None = None
         self.remark: str | None = None  # damage that lost no frame
         with self._open() as container:
-            stream = _video_stream(container)
-            self.fps, self._stated_ms = frame_rate(stream), _stated_ms(container)
+            stream = video_stream(container)
+            self.fps, self._stated_ms = frame_rate(stream), stated_end_ms(container)
             # For progress only: it may be an estimate.
             self.stated_frames = stream.frames or round(self._stated_ms * self.fps / 1000) or None
         with closing(self.__iter__()) as frames:
@@ -90,7 +96,7 @@ class VideoFile:
         If it has `enough_keys` key frames, only those are used, which is far quicker.
         """
         with self._open() as container:
-            is_key = [packet.is_keyframe for packet in _video_packets(container)]
+            is_key = [packet.is_keyframe for packet in video_packets(container)]
         keys = np.flatnonzero(is_key).tolist()
         if enough_keys and len(keys) >= enough_keys:
             wanted = {keys[index] for index in evenly(count, len(keys))}
@@ -99,14 +105,14 @@ class VideoFile:
         starts = [0, *keys]
         needed = {n for end in wanted for n in range(starts[bisect_right(keys, end)], end + 1)}
         with self._open() as container:
-            decoder = _decoder(container)
-            packets = ((n, each) for n, each in enumerate(_video_packets(container)) if n in needed)
+            decoder = video_decoder(container)
+            packets = ((n, each) for n, each in enumerate(video_packets(container)) if n in needed)
 
             def chosen() -> Iterator[av.VideoFrame]:
                 for number, packet in packets:
                     packet.pts = number  # so that it is known again, whatever the order of display
-                    yield from _decode(decoder, packet) or ()
-                yield from _decode(decoder, None) or ()
+                    yield from decode(decoder, packet) or ()
+                yield from decode(decoder, None) or ()
 
             for pixels in chosen():
                 if pixels.pts in wanted:
@@ -123,7 +129,7 @@ class VideoFile:
             source = io.BytesIO(dicom.read_mpeg(self.path))
         try:
             container = av.open(source, **ANY_TITLE)
-            decoder = _decoder(container)
+            decoder = video_decoder(container)
             check_frame_size(Size(decoder.width or 1, decoder.height or 1))
         except InputError as error:
             raise InputError(f"Cannot read {self.path}. {error}") from None
@@ -134,62 +140,34 @@ class VideoFile:
         return container
 
     def _frames(self, container: Any) -> Iterator[Frame]:
-        stream, decoder, step_ms = _video_stream(container), _decoder(container), 1000 / self.fps
-        tick_ms = 1000 * float(stream.time_base)
-        lost, end_ms, is_cut, has_hole = 0, 0.0, False, False
-        tail: list[Any] = []  # the packets that the last one depends on
-
-        def decoded() -> Iterator[av.VideoFrame]:
-            nonlocal lost, end_ms, is_cut, has_hole
-            try:
-                for packet in container.demux():
-                    if not packet.size:
-                        continue
-                    if (stamp := packet.pts or packet.dts) is not None:
-                        ends = (stamp + (packet.duration or 0)) * float(packet.time_base)
-                        end_ms = max(end_ms, 1000 * ends)
-                    is_cut = packet.is_corrupt  # if it is the last
-                    has_hole |= packet.is_corrupt
-                    if packet.stream_index == stream.index:
-                        frames = None if _is_short(container, packet) else _decode(decoder, packet)
-                        lost += frames is None
-                        tail.append(packet)
-                        if len(tail) > _REORDERED and tail[-_REORDERED].is_keyframe:
-                            del tail[:-_REORDERED]
-                        del tail[:-_LONGEST_GROUP]
-                        yield from frames or ()
-            except av.FFmpegError:
-                is_cut = True
-            is_cut |= (frames := _decode(decoder, None)) is None
-            yield from frames or ()
-
-        count, skipped, time_ms, origin_ms = 0, 0, -step_ms, None
-        patched = 0
-        for pixels in decoded():
+        decoding, step_ms = Decoding(container), 1000 / self.fps
+        tick_ms = 1000 * float(video_stream(container).time_base)
+        skipped, time_ms, origin_ms, longest_gap = 0, -step_ms, None, (0.0, 0.0)
+        for count, pixels in enumerate(decoding):
             previous_ms, time_ms = time_ms, time_ms + step_ms  # raw streams have no timestamps
-            if pixels.pts is not None:
+            # AVI stores no order of display, so FFmpeg can only guess at it.
+            stamp = pixels.dts if container.format.name == "avi" else pixels.pts
+            if stamp is not None:
                 # A clock that jumps back starts again from here.
-                if origin_ms is None or pixels.pts * tick_ms - origin_ms < previous_ms + 0.001:
-                    origin_ms = pixels.pts * tick_ms - time_ms
-                time_ms = pixels.pts * tick_ms - origin_ms
+                if origin_ms is None or stamp * tick_ms - origin_ms < previous_ms + 0.001:
+                    origin_ms = stamp * tick_ms - time_ms
+                time_ms = stamp * tick_ms - origin_ms
+            longest_gap = max(longest_gap, (time_ms - previous_ms - step_ms, previous_ms))
             # A lost frame keeps its number, so that later ones still match their labels.
-            skipped += max(0, round((time_ms - previous_ms) / step_ms) - 1)
-            skipped = skipped if has_hole else min(lost, skipped)
-            patched += pixels.is_corrupt
+            if decoding.near_damage:
+                skipped += max(0, round((time_ms - previous_ms) / step_ms) - 1)
             yield Frame(count + skipped, round(time_ms, 3), pixels)
-            count += 1
-        is_cut |= end_ms < self._stated_ms - 2 * step_ms
-        if container.format.name == "mpegts":  # whose packets of video state no length
-            is_cut |= _ends_in_mid_frame(decoder, tail)
-            is_cut |= all(container.size % size for size in _TS_PACKETS)
         self.problem = self.remark = None
-        if is_cut:
-            ends = f"it ends at {clock_text(time_ms + step_ms)}, after {count} frames"
+        if decoding.is_cut or decoding.end_ms < self._stated_ms - 2 * step_ms:
+            ends = f"it ends at {clock_text(time_ms + step_ms)}, after {decoding.count} frames"
             self.problem = f"{self.path} is cut short: {ends}. Copy it again."
-        elif lost := max(lost, skipped):
+        elif lost := max(decoding.failures, skipped):
             self.problem = f"{self.path} is damaged: {lost} of its frames could not be decoded."
-        elif patched:
-            self.remark = f"{self.path} has damaged blocks in {patched} of its frames."
+        elif longest_gap[0] > _LONG_GAP_MS:
+            where = f"{longest_gap[0] / 1000:.1f} s after {clock_text(longest_gap[1])}"
+            self.remark = f"{self.path} has no frames for {where}. It was paused, or is damaged."
+        elif decoding.patched:
+            self.remark = f"{self.path} has damaged blocks in {decoding.patched} of its frames."
 
 
 class FrameSeries:
@@ -206,7 +184,11 @@ class FrameSeries:
         if not rate:
             raise InputError(f"{path} does not state its frame rate. Give ctrt-predict --fps.")
         self.fps, self.stated_frames = rate, len(self._numbers)
-        self.size = Size.of(self._read(0))
+        if (first := next(iter(self), None)) is None:
+            raise InputError(self.problem)
+        self.size = first.size
+        if missing := self._numbers[-1] + 1 - len(self._numbers):
+            self.remark = f"{path} has no file for {missing} of its frames."
 
     def __iter__(self) -> Iterator[Frame]:
         self.problem = None
@@ -249,57 +231,3 @@ def _numbered(folder: Path) -> dict[int, Path]:
             )
     first = min(files)
     return {number - first: files[number] for number in sorted(files)}
-
-
-def _video_stream(container: Any) -> Any:
-    return container.streams.best("video")
-
-
-def _decoder(container: Any) -> Any:
-    decoder = _video_stream(container).codec_context
-    if not decoder.is_open:
-        decoder.thread_type = "AUTO"
-    return decoder
-
-
-def _video_packets(container: Any) -> Iterable[Any]:
-    with suppress(av.FFmpegError):
-        for packet in container.demux(_video_stream(container)):
-            if packet.size and not _is_short(container, packet):
-                yield packet
-
-
-def _is_short(container: Any, packet: Any) -> bool:
-    """Decoding it would fail, and lose the frames in flight. MPEG-TS also flags a clean splice."""
-    return bool(packet.is_corrupt) and container.format.name != "mpegts"
-
-
-def _decode(decoder: Any, packet: Any) -> list[Any] | None:
-    try:
-        return list(decoder.decode(packet))
-    except av.FFmpegError:
-        return None
-
-
-def _ends_in_mid_frame(decoder: Any, tail: list[Any]) -> bool:
-    """Decode the end again, strictly and on one thread: with several, FFmpeg may not tell."""
-    if not any(packet.is_keyframe for packet in tail):
-        return False
-    strict: Any = av.CodecContext.create(decoder.name, "r")
-    strict.extradata, strict.thread_count = decoder.extradata, 1
-    strict.options = {"err_detect": "explode"}
-    for packet in tail[:-1]:
-        _decode(strict, packet)
-    if (frames := _decode(strict, tail[-1])) is None:
-        return True
-    return any(each.is_corrupt for each in frames + (_decode(strict, None) or []))
-
-
-def _stated_ms(container: Any) -> float:
-    """How long the header says that it is. Streams such as MPEG-TS have no header that does."""
-    flags, stream = av.format.Flags, _video_stream(container)
-    if container.format.flags & (flags.ts_discont | flags.no_timestamps).value:
-        return 0.0
-    if container.format.name == "avi":  # FFmpeg shortens its duration to fit the file
-        return 1000 * float(stream.frames * stream.time_base)
-    return float(container.duration or 0) / 1000

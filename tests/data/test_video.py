@@ -223,3 +223,24 @@ def test_dicom_video_is_read(tmp_path, wrapped):
     found = list(open_video(tmp_path / "a.dcm"))
     assert [each.time_ms for each in found] == [0, 40, 80]
     assert np.abs(found[2].rgb() - frames[2].astype(int)).mean() < 4
+
+
+def test_reordered_frames_in_avi_keep_their_times(tmp_path):
+    path = encode(tmp_path / "a.avi", numbered(30), options={"bf": "3", "b_strategy": "0"})
+    assert [frame.time_ms for frame in VideoFile(path)] == list(range(0, 1200, 40))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "codec"), [("mkv", "mpeg4"), ("wmv", "wmv2"), ("ts", "mpeg2video")]
+)
+def test_frames_after_a_hole_keep_their_numbers(tmp_path, suffix, codec):
+    large = [np.tile(frame, (2, 2, 1)) for frame in noise(100)]
+    path = encode(tmp_path / f"a.{suffix}", large, codec, options={"g": "5"}, bit_rate=10**6)
+    data = path.read_bytes()
+    fifth = len(data) // 5
+    path.write_bytes(
+        data[: 2 * fifth] + bytes(min(fifth, 40_000)) + data[2 * fifth + min(fifth, 40_000) :]
+    )
+    video = VideoFile(path)
+    numbers = [frame.number for frame in video]
+    assert len(numbers) < 100 and numbers[-1] == 99 and "damaged" in video.problem

@@ -24,6 +24,7 @@ from colonformer_trt.runtime.predict.sources import find_sources
 from colonformer_trt.runtime.video import camera
 from tests.support import ROOT
 from tests.video.doubles import (
+    MUCOSA,
     POLYP,
     SIZE,
     SPOT,
@@ -320,6 +321,8 @@ def test_a_stream_that_breaks_is_connected_again(predict, monkeypatch):
 def test_a_streams_password_stays_out_of_results():
     (source,) = find_sources(["rtsp://user:secret@scope.invalid:554/live?token=secret"])
     assert (source.kind, source.label) == ("camera", "rtsp://scope.invalid:554")
+    for url in ("rtsp://user:sec/ret@scope.invalid/live", "rtsp://scope.invalid?token=sec@ret"):
+        assert find_sources([url])[0].label == "rtsp://"
 
 
 def test_a_crop_given_as_plain_numbers_is_used(tmp_path):
@@ -445,3 +448,23 @@ def test_an_unfinished_run_is_done_again(predict, monkeypatch):
     stop_at(monkeypatch, 10)
     assert predict(video("P" * 60)).code == 130
     assert (predict("case.mp4").code, len(lines()), summary()["complete"]) == (0, 60, True)
+
+
+@pytest.mark.parametrize("script", ["---", "PP-"])
+def test_a_screen_with_no_picture_is_not_shown(predict, script):
+    frames = pictures(script)
+    cv2.putText(frames[-1], "DOE", (40, 80), cv2.FONT_HERSHEY_PLAIN, 2, (255, 255, 255))
+    write_image(Path("card.png"), frames[-1])
+    predict(save_video(Path("case.mp4"), frames), "card.png")
+    last = list(VideoFile(OUT / "overlays/case.mp4"))[-1].rgb()
+    assert (
+        max(last[40:].max(), read_image(OUT / "overlays/card.jpg")[50:90, 30:120].min(2).max()) < 60
+    )
+
+
+def test_tissue_between_the_samples_is_still_found(predict):
+    frames = [np.zeros((120, 160, 3), np.uint8)] * 240
+    frames[0][:, :40] = MUCOSA  # a panel
+    frames[17:25] = pictures("P" * 8, view=VIEW)
+    predict(save_video(Path("case.avi"), frames, codec="MJPG"))
+    assert len(summary()["events"]) == 1

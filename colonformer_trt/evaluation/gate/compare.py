@@ -13,7 +13,7 @@ from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.manifest import GATE, GATE_ON_OTHER_MODEL, Check, Contract, Manifest
 from colonformer_trt.core.options import choose
 from colonformer_trt.core.progress import track
-from colonformer_trt.data.field_of_view import blank_outside, crop_mismatch, shows_tissue, view_only
+from colonformer_trt.data.field_of_view import blank_outside, crop_mismatch, view_only
 from colonformer_trt.data.iteration import batched
 from colonformer_trt.data.pixels import encode_frame, resize
 from colonformer_trt.evaluation.gate.agreement import Agreement, FrameAgreement
@@ -145,10 +145,8 @@ class _Totals:
         return [_mask(each, self._threshold, pair.fitted) for each in (pair.expected, pair.found)]
 
     def _worst_frame(self, pair: _Pair, outcome: FrameAgreement) -> WorstFrame:
-        name, rgb, _, truth, _, is_video = pair.picture
-        # A video's screen without a picture has no view, so all of it may be a patient's details.
-        shown = pair.fitted.view if not is_video or shows_tissue(rgb) else None
-        small = view_only(shrink(blank_outside(rgb.copy(), shown), THUMBNAIL_SIDE))
+        name, rgb, _, truth, _ = pair.picture
+        small = view_only(shrink(blank_outside(rgb.copy(), pair.fitted.view), THUMBNAIL_SIDE))
         expected, found = (shrink(mask, THUMBNAIL_SIDE) for mask in self._masks(pair))
         truth = None if truth is None else shrink(truth, THUMBNAIL_SIDE)
         return WorstFrame(name, outcome, pair.fitted.graph_input, small, expected, found, truth)

@@ -29,7 +29,6 @@ class Picture(NamedTuple):
     set_name: str | None = None  # set if there is a truth
     truth: NDArray[np.bool_] | None = None
     ignored: NDArray[np.bool_] | None = None
-    is_video: bool = False
 
 
 class GateData:
@@ -56,7 +55,7 @@ class GateData:
         for video in self._videos:
             for frame in islice(video, 0, None, self._every):
                 name = f"{video.path.name}, frame {frame.number} at {clock_text(frame.time_ms)}"
-                yield Picture(name, frame.rgb(), is_video=True)
+                yield Picture(name, frame.rgb())
 
     @property
     def expected_frames(self) -> int:

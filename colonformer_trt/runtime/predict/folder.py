@@ -83,12 +83,10 @@ class OutputFolder:
             self._check_free(sources)
             yield
 
-    def is_done(self, source: Source, overlay: bool) -> bool:
-        """After `holding`: whether an identical run has stored all of this video."""
-        lines, video, events = self.video_files(source)
-        record = _Record.read(events / EVENTS_JSON)
-        whole = lines.exists() and (video.exists() or not overlay)
-        return not self.overwrite and whole and record is not None and record.complete
+    def is_done(self, source: Source) -> bool:
+        """After `holding`: whether an identical run has finished this video."""
+        record = _Record.read(self.video_files(source)[2] / EVENTS_JSON)
+        return not self.overwrite and record is not None and record.complete
 
     def clear(self, source: Source) -> None:
         """After `holding`: remove earlier results, so that none is mistaken for a new one."""

@@ -130,7 +130,8 @@ def predict(
             try:
                 summary = _video(model, source, folder, options)
             except InputError as error:
-                done.errors.append(error)
+                named = source.label in str(error)
+                done.errors.append(error if named else InputError(f"{source.label}: {error}"))
                 continue
             done.videos.append(summary)
             done.errors += summary.errors
@@ -179,10 +180,7 @@ def _video(
             size = options.camera_size or (taken.size if contract.fixed_frame else None)
             camera = Camera(source.address, source.label, size, taken.pixel_format)
             reader, recording = stack.enter_context(closing(camera)), None
-        try:
-            view = given_view(options.crop, contract, reader.size)
-        except InputError as error:
-            raise InputError(f"{source.label}: {error}") from None
+        view = given_view(options.crop, contract, reader.size)
         if contract.fixed_frame and (not view or view != taken.own_view(reader.size)):
             note(
                 f"The bundle takes {taken} frames. The view of {source.label} is scaled to fit it."
@@ -205,9 +203,10 @@ def _video(
             fps=reader.fps,
             alarm=options.alarm,
             live=live,
+            full_frame=options.full_frame,
             overlay=f"overlays/{source.name}.mp4" if options.overlays else None,
         )
-        if folder.is_done(source, options.overlays):
+        if folder.is_done(source):
             files = None
             note(f"{folder.path} has an identical run's results for {source.name}. They are kept.")
         else:
@@ -218,6 +217,8 @@ def _video(
         record(steps, summary, files, total=total, show=options.show)
     if reader.problem and not summary.interrupted:
         summary.errors.append(InputError(reader.problem))
+    if summary.no_picture == summary.frames > 0:
+        note(f"warning: no frame of {source.label} has a picture. If it is small, give --crop.")
     if reader.remark:
         note(reader.remark)
     ended_early = any(isinstance(error, InputError) for error in summary.errors)

@@ -19,7 +19,7 @@ from colonformer_trt.runtime.predict.names import File, result_names
 Kind = Literal["image", "video", "camera"]
 
 _UNREAD_SUFFIXES = (".heic", ".heif", ".avif", ".gif", ".jp2", ".jxl")
-_STREAM = re.compile(r"(rtsps?|rtmp|rtp|udp|tcp|srt|https?)://(?:[^/]*@)?([^/?]*)", re.IGNORECASE)
+_STREAM = re.compile(r"(rtsps?|rtmp|rtp|udp|tcp|srt|https?)://([^/?#]*)(.*)", re.IGNORECASE)
 
 
 class Source(NamedTuple):
@@ -31,7 +31,10 @@ class Source(NamedTuple):
     def label(self) -> str:
         """The address without any password or token, for messages and result files."""
         stream = _STREAM.match(self.address) if self.kind == "camera" else None
-        return f"{stream[1]}://{stream[2]}" if stream else self.address
+        if not stream:
+            return self.address
+        # An @ further on may end a password that holds a slash.
+        return f"{stream[1]}://{'' if '@' in stream[3] else stream[2].rpartition('@')[2]}"
 
 
 def find_sources(given: Iterable[Path | str], *, frame_folders: bool = False) -> list[Source]:
@@ -79,6 +82,8 @@ def _frame_folders(path: Path) -> list[Path]:
     """The folder itself if it holds images, or else those in it that do."""
     if not path.is_dir():
         return []
+    if sets := [each for each in find_layouts(path) if each.is_labelled]:  # leave their masks out
+        return sorted({image.parent for each in sets for image in each.images})
     inside = (each for each in list_visible(path) if each.is_dir())
     return [path] if list_images(path) else list(filter(list_images, inside))
 

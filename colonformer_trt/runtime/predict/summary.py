@@ -34,6 +34,7 @@ class VideoSummary:
     fps: float
     alarm: AlarmSettings
     live: bool
+    full_frame: bool
     frames: int = 0  # that the model was given
     dropped: int = 0
     stale: int = 0  # frames whose result came too late to count

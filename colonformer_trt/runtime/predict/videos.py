@@ -4,6 +4,7 @@ import time
 from collections.abc import Generator, Iterable
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import msgspec
@@ -30,6 +31,7 @@ from colonformer_trt.runtime.video.window import window
 from colonformer_trt.runtime.video.writer import write_video
 
 THUMBNAIL_SIDE = 480
+LIVE_FPS = 30
 SAVE_S = 1.0  # the most that a kill can cost the events
 
 _STATUS = {
@@ -81,6 +83,9 @@ def record(
             latest, was_stale = Step(0, State.STALE), False
             for step in stack.enter_context(closing(steps)):
                 summary.count(step)
+                if step.view and step.state is State.NO_PICTURE and not summary.full_frame:
+                    # Such a screen may be the patient's details.
+                    step = step._replace(view=step.view._replace(shown=None))
                 finder.follow(step)
                 if lines and (step.frame or not was_stale):
                     lines.write(msgspec.json.encode(_line(step)) + b"\n")
@@ -101,6 +106,10 @@ def record(
 
 def _encode(path: Path, summary: VideoSummary, steps: Iterable[Step]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
+    if summary.live:  # the encoder must leave the model its cores
+        steps = (
+            next(alike) for _, alike in groupby(steps, lambda step: step.time_ms * LIVE_FPS // 1000)
+        )
     pictures = ((step.time_ms, _labelled(step)) for step in steps)
     write_video(path, pictures, summary.size, summary.fps)
 
@@ -116,7 +125,8 @@ def _drawn(step: Step) -> NDArray[np.uint8]:
         overlay.draw_outlines(picture, step.result)
         for track in step.tracks:
             if track.confirmed and step.time_ms - track.seen_ms <= HOLD_MS:
-                overlay.draw_marker(picture, track.box, f"#{track.number}")
+                score = f"{track.score:.2f}" if track.score else ""
+                overlay.draw_marker(picture, track.box, f"#{track.number} {score}".strip())
     return picture
 
 

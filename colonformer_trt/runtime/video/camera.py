@@ -29,14 +29,16 @@ class Camera:
     `size` and `pixel_format` are asked of a device, which may give others.
     """
 
-    problem = remark = stated_frames = None
+    problem: str | None = None
+    remark = stated_frames = None
 
     def __init__(
         self, address: str, label: str, size: Size | None = None, pixel_format: str = ""
     ) -> None:
         self._address, self._wanted = address, (size, PIXEL_FORMATS.get(pixel_format))
         self._closed, self._numbers = threading.Event(), count()
-        self._ends = Path(address).is_fifo()  # which is its writer's way to finish
+        self._ends = Path(address).is_fifo()  # as a file's URL does
+        self._label = label
         frames = self._connection()
         if (first := next(frames, None)) is None:
             raise InputError(
@@ -54,16 +56,26 @@ class Camera:
         self._closed.set()
 
     def _connection(self) -> Iterator[Frame]:
-        with suppress(av.FFmpegError), self._open() as container:
-            if stream := container.streams.best("video"):
-                self.fps = frame_rate(stream)
-                self._ends |= (container.size or 0) > 0  # a file's URL
-                yield from tidied(self._decoded(container, stream))
+        try:
+            with self._open() as container:
+                if stream := container.streams.best("video"):
+                    self.fps = frame_rate(stream)
+                    is_playlist = container.format.name in ("hls", "dash")
+                    self._ends |= ((container.duration if is_playlist else container.size) or 0) > 0
+                    yield from tidied(self._decoded(container, stream))
+        except (av.FFmpegError, TimeoutError):
+            if self._ends:
+                self.problem = f"{self._label} broke off before its end."
 
     def _decoded(self, container: Any, stream: Any) -> Iterator[Frame]:
+        asked = time.monotonic()
         for packet in container.demux(stream):
+            # On a timeout FFmpeg gives the frames that it held back, which would pass for new.
+            if "://" in self._address and time.monotonic() - asked > 0.9 * TIMEOUTS_S[1]:
+                raise TimeoutError
             with suppress(av.FFmpegError):  # one bad frame is not the end
                 yield from (Frame(next(self._numbers), 0, each) for each in packet.decode())
+            asked = time.monotonic()
 
     def _open(self) -> Any:
         address, (size, pixel_format) = self._address, self._wanted
