@@ -79,6 +79,7 @@ def write_clip(path: Path, frames: int) -> None:
         stream: Any = container.add_stream("libx264", FPS, {"preset": "veryfast", "g": str(FPS)})
         encoder = stream.codec_context
         encoder.width, encoder.height, encoder.bit_rate = FRAME.width, FRAME.height, 12_000_000
+        encoder.thread_type = "FRAME"  # one slice a frame, as FFmpeg writes by default
         for index in range(frames):
             x, y = (round(150 + 150 * np.sin(index / period)) for period in (23, 37))
             canvas[VIEW.slices] = scene[y : y + VIEW.height, x : x + VIEW.width]
