@@ -12,7 +12,7 @@ from colonformer_trt.core.bundle import GRAPH, Bundle
 from colonformer_trt.core.files import sha256
 from colonformer_trt.core.frames import YUV_FORMATS, Box, FrameFormat, PixelFormat, Size
 from tests import tracking
-from tests.bundles import write_toy_bundle
+from tests.bundles import gate_run, write_toy_bundle
 from tests.cpp.pipelines import DECODERS, PLUGINS, Pipelines, parser, unpack
 from tests.support import SHARED_DATA, STORED, needs_shared
 
@@ -111,6 +111,15 @@ def test_a_file_gets_pythons_boxes_and_no_other_pixel_changes(gst, tmp_path, lay
     for index, (before, after) in enumerate(zip(frames, shown, strict=True)):
         expected = drawn(before, frame, markers[index], down=index == 8)
         np.testing.assert_array_equal(unpack(after, frame), expected)
+
+
+def test_the_log_says_whether_the_latest_gate_passed(gst, tmp_path):
+    path = write_toy_bundle(tmp_path / "gated", UYVY, batch=1)
+    for passed in (True, False):
+        Bundle.open(path).record(gate_run(passed, bars_use=False))
+        middle = f"{parser(UYVY)} ! colonformer bundle={path}"
+        events, _ = play_file(gst, tmp_path, [tissue(UYVY)], middle)
+        assert events.of("colonformer-model", "passed-gate") == [passed]
 
 
 def test_messages_and_metadata_with_drawing_off(gst, bundle, tmp_path):
