@@ -29,7 +29,7 @@ STAND_INS = {
     r"(--teacher) runs/L/model.safetensors": r"\1 XXS",
     r"--experiment": "--runs 1 --experiment",
     r"--nproc-per-node 4": "--standalone --local-addr 127.0.0.1 --nproc-per-node 2",
-    r"/dev/video0 (.*) --show": r"case.mp4 --live \1",
+    r"/dev/video0 (.*) --show": r"case.mp4 --live --out live \1",
     r"Recipe\(\)\.changed\(epochs=40": "Recipe(start='scratch', size=32).changed(epochs=1",
 }
 # What the Python takes from the reader's own program.
