@@ -105,22 +105,28 @@ def _stills(images: Sequence[Path]) -> Iterator[NDArray[np.uint8]]:
 
 
 def field_of_view_of(frames: Iterable[NDArray[np.uint8]]) -> FieldOfView:
-    """From RGB frames of one size."""
-    views = _views(frames)
-    if not views:
+    """From RGB frames of one size. Screens such as test bars count only if that is all."""
+    surveys: dict[bool, Survey] = {}
+    size = None
+    for frame in frames:
+        if (size := size or Size.of(frame)) != Size.of(frame):
+            raise InputError(
+                f"The frames differ in size ({size} and {Size.of(frame)}), so they have no one "
+                "field of view. Give frames from one device."
+            )
+        surveys.setdefault(shows_tissue(frame), Survey(size)).add(frame)
+    if size is None:
         raise InputError("There are no frames to find the field of view in.")
-    if len(views) > 1:
-        raise InputError(
-            f"The frames differ in size ({' and '.join(map(str, list(views)[:2]))}), so they have "
-            "no one field of view. Give frames from one device."
-        )
-    ((size, view),) = views.items()
-    return FieldOfView(size, view.seen)
+    return FieldOfView(size, surveys[max(surveys)].view().seen)
 
 
 def survey_recording(recording: Recording) -> dict[Size, View]:
     """For each size of frame in which a sample shows tissue."""
-    return _views(filter(shows_tissue, recording.sample(SAMPLES, _ENOUGH_KEY_FRAMES)))
+    surveys: dict[Size, Survey] = {}
+    for frame in filter(shows_tissue, recording.sample(SAMPLES, _ENOUGH_KEY_FRAMES)):
+        size = Size.of(frame)
+        surveys.setdefault(size, Survey(size)).add(frame)
+    return {size: survey.view() for size, survey in surveys.items()}
 
 
 def still_view(picture: NDArray[np.uint8]) -> View:
@@ -159,16 +165,6 @@ def shows_tissue(frame: NDArray[np.uint8]) -> bool:
     stats = _solid_regions(_lit(_level(small)))[2][1:]
     large = stats[stats[:, cv2.CC_STAT_AREA] > _LEAST_MOVED_SHARE * small[..., 0].size]
     return any(has_picture(thumbnail_of(small[Box(*box).slices])) for box in large[:, :4].tolist())
-
-
-def _views(frames: Iterable[NDArray[np.uint8]]) -> dict[Size, View]:
-    """For each size. Screens such as test bars count only if there is nothing else."""
-    surveys: dict[tuple[bool, Size], Survey] = {}
-    for frame in frames:
-        size = Size.of(frame)
-        surveys.setdefault((shows_tissue(frame), size), Survey(size)).add(frame)
-    best = {size: surveys[kind, size] for kind, size in sorted(surveys, key=lambda key: key[0])}
-    return {size: survey.view() for size, survey in best.items()}
 
 
 class Survey:

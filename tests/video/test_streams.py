@@ -12,6 +12,7 @@ from colonformer_trt import InputError
 from colonformer_trt.core.frames import Box, FrameFormat, Size
 from colonformer_trt.core.manifest import make_contract
 from colonformer_trt.data.decoding import PIXEL_FORMATS, Frame
+from colonformer_trt.data.field_of_view import View
 from colonformer_trt.runtime.video.alarm import Alarm, State
 from colonformer_trt.runtime.video.handover import DEPTH, consumed
 from colonformer_trt.runtime.video.streams import file_steps, fit_frame, live_steps
@@ -20,6 +21,10 @@ from tests.video.doubles import INFO, blue_finder, picture
 
 SMALL = Size(16, 16)
 PATIENCE_S = 60
+
+
+def whole(frame):
+    return View(frame.size.whole, frame.size.whole)
 
 
 class FastCamera:
@@ -57,7 +62,7 @@ def test_a_source_five_times_faster_leaves_memory_flat_and_masks_fresh():
     memory = {}
     tracemalloc.start()
     try:
-        for step in live_steps(segment, camera, Alarm(), clock=lambda: camera.now_ms / 1000):
+        for step in live_steps(segment, camera, Alarm(), whole, clock=lambda: camera.now_ms / 1000):
             assert 5 - 1e-6 <= step.age_ms < 2 * 5
             assert len(camera.alive) <= 4
             done, dropped = done + 1, dropped + step.dropped
@@ -73,7 +78,7 @@ def test_a_source_five_times_faster_leaves_memory_flat_and_masks_fresh():
 def test_a_result_that_comes_late_is_stale():
     now = [0.0]
     segment = blue_finder(before_each=lambda: now.append(0.501))
-    steps = live_steps(segment, [Frame(0, 0, picture(None))], Alarm(), clock=lambda: now[-1])
+    steps = live_steps(segment, [Frame(0, 0, picture(None))], Alarm(), whole, clock=lambda: now[-1])
     assert [step.state for step in steps if step.frame] == [State.STALE]
 
 
@@ -94,7 +99,7 @@ def test_a_files_stages_run_at_once_and_keep_every_frame():
             model_ahead.set()
 
     numbers = []
-    for step in file_steps(blue_finder(before_each=run_model), frames(), Alarm()):
+    for step in file_steps(blue_finder(before_each=run_model), frames(), Alarm(), whole):
         assert model_ahead.wait(PATIENCE_S)
         numbers.append(step.frame.number)
         assert len(decoded) - len(numbers) <= 2 * DEPTH + 4
@@ -108,13 +113,13 @@ def test_an_error_on_a_thread_reaches_the_caller(steps):
         yield
 
     with pytest.raises(InputError, match="unplugged"):
-        list(steps(blue_finder(), broken(), Alarm()))
+        list(steps(blue_finder(), broken(), Alarm(), whole))
 
 
 def test_leaving_early_ends_the_threads():
     before = set(threading.enumerate())
     endless = (Frame(number, number, picture()) for number in count())
-    with closing(file_steps(blue_finder(), endless, Alarm())) as steps:
+    with closing(file_steps(blue_finder(), endless, Alarm(), whole)) as steps:
         next(steps)
     assert set(threading.enumerate()) <= before
 

@@ -53,7 +53,7 @@ def predict_images(
         except InputError as error:
             return error
         try:
-            view = _view(picture, crop, segment.contract, full_frame)
+            view = _view(picture, crop, segment.contract, full_frame or not overlays)
         except InputError as error:
             return InputError(f"{source.address}: {error}")
         shown = blank_outside(picture.copy(), view.shown) if overlays else None
@@ -88,7 +88,10 @@ def _view(
         if size != crop.size:
             raise InputError(f"It is {size}, and the field of view is for {crop.size} images.")
         crop = crop.box
-    return combined(given_view(crop, contract, size), still_view(picture), size, full_frame)
+    given = given_view(crop, contract, size)
+    needs_search = not given or (given == size.whole and not full_frame)
+    found = still_view(picture) if needs_search else View(size.whole, None)
+    return combined(given, found, size, full_frame)
 
 
 def _write(

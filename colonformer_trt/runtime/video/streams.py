@@ -38,15 +38,11 @@ class Step(NamedTuple):
     dropped: int = 0  # live: frames passed over since the last one
 
 
-def _whole(frame: Frame) -> View:
-    return View(frame.size.whole, frame.size.whole)
-
-
 def file_steps(
     segment: Segmenter,
     frames: Iterable[Frame],
     alarm: Alarm,
-    views: Callable[[Frame], View] = _whole,
+    views: Callable[[Frame], View],
 ) -> Generator[Step, None, None]:
     """Every frame, in order. Decoding and the model each run ahead on a thread."""
     fitted = (_prepared(frame, views(frame), segment.contract) for frame in frames)
@@ -59,7 +55,7 @@ def live_steps(
     segment: Segmenter,
     frames: Iterable[Frame],
     alarm: Alarm,
-    views: Callable[[Frame], View] = _whole,
+    views: Callable[[Frame], View],
     clock: Callable[[], float] = time.monotonic,
 ) -> Generator[Step, None, None]:
     """The newest frame, each time the model is free. Nothing queues, so nothing grows.
