@@ -25,11 +25,14 @@ def write_report(results: Benchmark, path: Path | str) -> None:
     scored = [row for row in rows if any(dice is not None for dice in row.dice.values())]
     if len(scored) > 1:
         plots = {"Dice against latency": _dice(scored), **plots}
+    if rows:
+        plots = {"From a frame to its mask": _latency(rows), **plots}
     page.write_page(
         Path(path),
         "colonformer_trt.bench",
         "benchmark.html",
         title="Benchmark",
+        headline=_headline(rows),
         about=[("Command", results.command), *about(results)]
         if results.command
         else about(results),
@@ -39,6 +42,25 @@ def write_report(results: Benchmark, path: Path | str) -> None:
         profiles=[table for row in rows for table in profile_tables(row)],
         runtimes=[(row.name, row.description) for row in rows],
     )
+
+
+def _headline(rows: Sequence[Row]) -> str:
+    if not rows:
+        return "No model could be measured."
+    best = min(rows, key=lambda row: row.frame_to_mask.p50)
+    which = "The fastest is " if len(rows) > 1 else ""
+    return f"{which}{best.name}: {best.frame_to_mask.p50:.3g} ms from a frame to its mask."
+
+
+def _latency(rows: Sequence[Row]) -> "Figure":
+    figure, (axes,) = page.new_figure(height=1 + 0.3 * len(rows))
+    figure.set_figwidth(9)
+    colours = ["#a9b4bf" if row.is_baseline else css_colour(model_colour(1)) for row in rows]
+    bars = axes.barh(range(len(rows)), [row.frame_to_mask.p50 for row in rows], color=colours)
+    axes.bar_label(bars, fmt=" %.3g")
+    axes.set_yticks(range(len(rows)), [page.plot_text(row.name[-45:]) for row in rows])
+    axes.set(xlabel="p50 (ms)", ylim=(len(rows) - 0.5, -0.5))
+    return figure
 
 
 def _dice(rows: Sequence[Row]) -> "Figure":

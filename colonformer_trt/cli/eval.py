@@ -1,17 +1,14 @@
 """ctrt-eval: score models and prediction maps on images, and alarms on videos."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from colonformer_trt.cli.app import print_facts, print_tables, run
 from colonformer_trt.cli.data import GroupsOption, PolypFreeOption
-from colonformer_trt.cli.predict import AlarmOption, FpsOption
+from colonformer_trt.cli.predict import AlarmOption, FpsOption, ThresholdOption
 from colonformer_trt.core.errors import InputError
-
-if TYPE_CHECKING:
-    from colonformer_trt.evaluation.events import EventScores
 
 
 def command(
@@ -30,9 +27,9 @@ def command(
     polyp_free: PolypFreeOption = None,
     groups: GroupsOption = None,
     predictions: Annotated[
-        list[Path] | None,
+        list[str] | None,
         Option(
-            metavar="DIR",
+            metavar="[NAME=]DIR",
             help="A folder of prediction maps. Repeat it to compare several. "
             "With --labels: what ctrt-predict wrote for the videos.",
         ),
@@ -64,27 +61,72 @@ def command(
     ] = None,
     alarm: AlarmOption = None,
     fps: FpsOption = None,
+    threshold: ThresholdOption = None,
+    all_measures: Annotated[
+        bool,
+        Option(
+            "--all-measures",
+            help="Add the slow measures: S, weighted F, E, HD95 and lesions; or, for videos, "
+            "scores under other alarm settings.",
+        ),
+    ] = False,
+    table: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="FILE", help="Write a paper's table: .md, .tex or .csv. It may be repeated."
+        ),
+    ] = None,
+    figures: Annotated[
+        Path | None, Option(metavar="DIR", help="Write the figures as PDF and PNG.")
+    ] = None,
 ) -> None:
     """Score models or prediction maps side by side on labelled images, or alarms on videos."""
     from colonformer_trt.core.files import check_output
     from colonformer_trt.core.progress import note
     from colonformer_trt.evaluation.evaluate import evaluate
+    from colonformer_trt.evaluation.events import EventScores, evaluate_events, evaluate_videos
     from colonformer_trt.evaluation.scores import Evaluation
     from colonformer_trt.evaluation.tables import paper_comparison, score_tables
+    from colonformer_trt.report.table import TABLE_SUFFIXES
+    from colonformer_trt.runtime.video.alarm import AlarmSettings
 
     for path, suffix in ((json, ".json"), (csv, ".csv"), (report, ".html")):
         check_output(path, [suffix])
+    for path in table or ():
+        check_output(path, TABLE_SUFFIXES)
+    if figures:
+        check_output(figures / "dice.pdf", [".pdf"])
+    outputs = [path for path in (json, csv, report, *(table or ())) if path]
+    for path in outputs:
+        inputs = [each.resolve() for each in (labels, groups) if each]
+        if path.suffix.lower() == ".csv" and {path.resolve(), path.resolve().parent} & {*inputs}:
+            raise InputError(f"{path} would land on or among the labels. Choose another name.")
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise InputError("Two outputs have one name. Give each its own.")
     scores: Evaluation | EventScores
     if labels:
-        if report or save_maps or polyp_free or groups or protocol != "native":
-            raise InputError(
-                "--polyp-free, --groups, --report, --save-maps and --protocol are for images."
+        if save_maps or polyp_free or groups or protocol != "native":
+            raise InputError("--polyp-free, --groups, --save-maps and --protocol are for images.")
+        settings = AlarmSettings.parse(alarm) if alarm else None
+        curve = bool(all_measures or report or figures)
+        if models and data and len(models) == len(data) == 1 and not predictions:
+            scores = evaluate_videos(
+                models[0],
+                data[0],
+                labels,
+                alarm=settings,
+                backend=backend,
+                fps=fps,
+                threshold=threshold,
+                curve=curve,
             )
-        if csv and labels.resolve() in (csv.resolve(), csv.resolve().parent):
-            raise InputError(f"{csv} would land on or among the labels. Choose another --csv.")
-        scores = _score_videos(
-            labels, models or [], data or [], predictions or [], backend, alarm, fps
-        )
+        elif predictions and len(predictions) == 1 and not (models or data or threshold):
+            scores = evaluate_events(predictions[0], labels, alarm=settings, curve=curve)
+        else:
+            raise InputError(
+                "With --labels, give one MODEL and --data with the videos, "
+                "or one --predictions folder that ctrt-predict wrote, and no --threshold."
+            )
         tables = scores.tables()
     elif alarm or fps or not (data or polyp_free):
         raise InputError("Give --data DIR to score images, or --labels CSV to score alarms.")
@@ -98,6 +140,8 @@ def command(
             protocol=protocol,
             backend=backend,
             save_maps=save_maps,
+            threshold=threshold,
+            all_measures=all_measures,
         )
         for model in scores.models:
             print_facts([("Model", f"{model.name}: {model.description}")])
@@ -110,33 +154,14 @@ def command(
         scores.write_json(json)
     if csv:
         scores.write_csv(csv)
-    if report and isinstance(scores, Evaluation):
+    if report:
         scores.write_report(report)
-    for path in filter(None, (json, csv, report, save_maps)):
+    for path in table or ():
+        scores.write_table(path)
+    if figures:
+        scores.write_figures(figures)
+    for path in filter(None, (*outputs, figures, save_maps)):
         note(f"Wrote {path}")
-
-
-def _score_videos(
-    labels: Path,
-    models: list[str],
-    data: list[Path],
-    predictions: list[Path],
-    backend: str,
-    alarm: str | None,
-    fps: float | None,
-) -> "EventScores":
-    from colonformer_trt.evaluation.events import evaluate_events, evaluate_videos
-    from colonformer_trt.runtime.video.alarm import AlarmSettings
-
-    settings = AlarmSettings.parse(alarm) if alarm else None
-    if len(models) == len(data) == 1 and not predictions:
-        return evaluate_videos(models[0], data[0], labels, alarm=settings, backend=backend, fps=fps)
-    if len(predictions) == 1 and not models and not data:
-        return evaluate_events(predictions[0], labels, alarm=settings)
-    raise InputError(
-        "With --labels, give one MODEL and --data with the videos, "
-        "or one --predictions folder that ctrt-predict wrote."
-    )
 
 
 def main() -> None:

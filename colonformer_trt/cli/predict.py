@@ -26,6 +26,10 @@ AlarmOption = Annotated[
         "Keys: on, off, min_area, on_ms, off_ms, stale_ms.",
     ),
 ]
+ThresholdOption = Annotated[
+    float | None,
+    Option(metavar="P", help="The least probability that is marked. [default: a bundle's, or 0.5]"),
+]
 FpsOption = Annotated[
     float | None,
     Option(metavar="N", help="Take each folder of numbered images for a recording at this rate."),
@@ -70,6 +74,7 @@ def command(
         str | None, Option(metavar="WxH", help="The frame size to ask a camera for.")
     ] = None,
     fps: FpsOption = None,
+    threshold: ThresholdOption = None,
     full_frame: Annotated[
         bool, Option("--full-frame", help="Show what lies round the view too, such as names.")
     ] = False,
@@ -100,6 +105,7 @@ def command(
         fps=fps,
         full_frame=full_frame,
         overwrite=overwrite,
+        threshold=threshold,
     )
     _print_results(done)
     for error in done.errors:

@@ -26,6 +26,11 @@ def sha256(path: Path) -> str:
     return digest.hexdigest()
 
 
+def short_hash(path: Path) -> str:
+    """Enough to know a file again among millions."""
+    return sha256(path)[:16]
+
+
 def read_text(path: Path) -> str:
     """A text file of the user's."""
     try:

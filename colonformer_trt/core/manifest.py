@@ -87,6 +87,11 @@ class Contract(Record, frozen=True):
         return math.log(self.threshold / (1 - self.threshold))
 
 
+def check_threshold(threshold: float) -> None:
+    if not 0 < threshold < 1:
+        raise InputError(f"The threshold must lie between 0 and 1, not {threshold}.")
+
+
 def make_contract(
     weights: WeightsInfo,
     size: Size | None = None,
@@ -99,8 +104,7 @@ def make_contract(
     weights.architecture.check_size(size)
     if not 1 <= batch <= MAX_BATCH:
         raise InputError(f"The batch must be from 1 to {MAX_BATCH}, not {batch}.")
-    if not 0 < threshold < 1:
-        raise InputError(f"The threshold must lie between 0 and 1, not {threshold}.")
+    check_threshold(threshold)
     taken = frame or FrameFormat(size)
     cells = weights.architecture.logits_size(size)
     prefix = "" if weights.trained else UNTRAINED_PREFIX

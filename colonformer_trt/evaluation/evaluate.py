@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from colonformer_trt.core.bundle import MANIFEST
-from colonformer_trt.core.errors import InputError, name_some
+from colonformer_trt.core.errors import InputError, name_some, warn
+from colonformer_trt.core.files import short_hash
+from colonformer_trt.core.manifest import check_threshold
 from colonformer_trt.core.options import choose
 from colonformer_trt.core.progress import track
 from colonformer_trt.core.variants import RUN_CHECKPOINT
@@ -42,6 +44,8 @@ def evaluate(
     protocol: str = "native",
     backend: str = "auto",
     save_maps: Path | str | None = None,
+    threshold: float | None = None,
+    all_measures: bool = False,
 ) -> Evaluation:
     """Score each model, and each folder of maps in `predictions`, on `data`.
 
@@ -55,14 +59,24 @@ def evaluate(
         data: A folder of one or several labelled sets, or a list of such folders.
         polyp_free: Folders of frames with no polyp and no masks, for the false-alarm rate.
         groups: A CSV file of each image's patient. Intervals then resample patients.
-        predictions: Folders of prediction maps, to score beside the models.
+        predictions: Folders of prediction maps, to score beside the models. Write one, or a
+            model, as "NAME=PATH" to name it.
         protocol: "native", "colonformer" or "pranet".
         backend: As for Segmenter.
         save_maps: A new folder for the one model's probability maps.
+        threshold: Under "native", the least probability that is marked.
+        all_measures: Add the S-, weighted F- and E-measure, HD95 and counts of lesions, which are
+            slow. "pranet" always has them.
     """
     chosen: Protocol = choose("protocol", protocol, Protocol)
-    models = listed_models(models)
-    map_paths = _listed(predictions)
+    if threshold is not None:
+        check_threshold(threshold)
+        if chosen != "native":
+            raise InputError(f"The protocol {chosen} has thresholds of its own. Drop --threshold.")
+    named_models, named_maps = (
+        [*map(_named, each)] for each in (listed_models(models), _listed(predictions))
+    )
+    models, map_paths = [model for _, model in named_models], [str(path) for _, path in named_maps]
     if not models and not map_paths:
         raise InputError("Give a model, or --predictions with a folder of maps.")
     if save_maps and len(models) != 1:
@@ -70,23 +84,28 @@ def evaluate(
     saver = MapSaver(Path(save_maps)) if save_maps else None
     datasets = with_groups(_datasets(data, polyp_free), groups)
     folders = [MapFolder(Path(path), datasets, chosen) for path in map_paths]
-    names = _short_names([*models, *map_paths])
+    names, costly = _names([*named_models, *named_maps]), all_measures or chosen == "pranet"
     with ExitStack() as stack:
-        segmenters = [stack.enter_context(_open(model, backend)) for model in models]
+        segmenters = [stack.enter_context(_open(model, backend, threshold)) for model in models]
         entries = list(map(_model_entry, names, map(model_name, models), segmenters))
         for name, path, folder in zip(names[len(entries) :], map_paths, folders, strict=True):
             entries.append(ModelScores(name, path, folder.description))
-        cases = {}
+        cases, warnings = {}, list(_seen_in_training(names, segmenters, datasets))
+        for warning in warnings:
+            warn(warning)
         for dataset in datasets:
             streams = [_predict(segment, dataset, chosen) for segment in segmenters]
             if saver:
                 streams[0] = saver.saving(dataset, streams[0])
-            streams += [folder.predictions(dataset) for folder in folders]
-            scores = [entry.sets.setdefault(dataset.name, SetScores(dataset)) for entry in entries]
+            streams += [_at(threshold, folder.predictions(dataset)) for folder in folders]
+            scores = [
+                entry.sets.setdefault(dataset.name, SetScores(dataset, costly=costly))
+                for entry in entries
+            ]
             cases[dataset.name] = _score_set(dataset, streams, scores, chosen)
     for entry in entries:
         entry.pool_clips()
-    return Evaluation(chosen, entries, cases)
+    return Evaluation(chosen, entries, cases, warnings)
 
 
 def native_dice(segment: Segmenter, dataset: DataSet) -> float | None:
@@ -129,11 +148,11 @@ def _predict(segment: Segmenter, dataset: DataSet, protocol: Protocol) -> Iterat
             yield Prediction(result.probability)
 
 
-def _open(model: Model, backend: str) -> Segmenter:
+def _open(model: Model, backend: str, threshold: float | None) -> Segmenter:
     folder = Path(model_name(model))
     if folder.is_dir() and not (folder / MANIFEST).exists() and find_layouts(folder):
         raise InputError(f"{model} is no model. Put --data or --predictions before each folder.")
-    return Segmenter(model, backend=backend)
+    return Segmenter(model, backend=backend, threshold=threshold)
 
 
 def _model_entry(name: str, source: str, segment: Segmenter) -> ModelScores:
@@ -161,6 +180,47 @@ def _datasets(data: Data | Sequence[Data], polyp_free: Sources) -> list[DataSet]
     if repeated := _repeated(dataset.name for dataset in datasets):
         raise InputError(f"Two sets are named {name_some(repeated)}. Give each its own name.")
     return datasets
+
+
+def _at(threshold: float | None, maps: Iterator[Prediction]) -> Iterator[Prediction]:
+    for each in maps:
+        full = 255 if each.probability.dtype == np.uint8 else 1
+        yield each._replace(mask=each.probability >= threshold * full) if threshold else each
+
+
+def _seen_in_training(
+    names: Sequence[str], segmenters: Sequence[Segmenter], datasets: Sequence[DataSet]
+) -> Iterator[str]:
+    known = [
+        (name, each.trained_on)
+        for name, each in zip(names, segmenters, strict=False)
+        if each.trained_on
+    ]
+    for dataset in datasets if known else ():
+        hashes = [short_hash(sample.image) for sample in dataset.samples]
+        for name, trained_on in known:
+            if count := sum(each in trained_on for each in hashes):
+                yield (
+                    f"{name} was trained on {count} of the {len(hashes)} images in {dataset.name}, "
+                    "so its score there is too high."
+                )
+
+
+def _named(given: Model) -> tuple[str | None, Model]:
+    """From "NAME=PATH", unless that is itself a path."""
+    if isinstance(given, Path | str) and not Path(given).exists():
+        name, _, rest = str(given).partition("=")
+        if name and rest:
+            return name, os.path.expanduser(rest)  # noqa: PTH111 (a shell leaves ~ there)
+    return None, given
+
+
+def _names(given: Sequence[tuple[str | None, Model]]) -> list[str]:
+    found = iter(_short_names([model for name, model in given if not name]))
+    names = [name or next(found) for name, _ in given]
+    if repeated := _repeated(names):
+        raise InputError(f"Two methods are named {name_some(repeated)}. Give each its own name.")
+    return names
 
 
 def _short_names(models: Sequence[Model]) -> list[str]:

@@ -1,7 +1,7 @@
 """Scoring alarms on videos: polyps found, how soon, and false alarms per minute."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -9,17 +9,20 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from colonformer_trt.core import progress
 from colonformer_trt.core.errors import InputError, name_some
 from colonformer_trt.core.files import write_json
 from colonformer_trt.core.progress import note
 from colonformer_trt.core.text import folded
-from colonformer_trt.data.video import clock_text, is_video
+from colonformer_trt.data.video import is_video
 from colonformer_trt.evaluation.frame_labels import FrameLabels, read_frame_labels
+from colonformer_trt.evaluation.measures import LEAST_IOU
 from colonformer_trt.evaluation.metrics import rate_interval
 from colonformer_trt.evaluation.timeline import Timeline, read_timeline
-from colonformer_trt.report.table import MISSING, TextTable, write_csv
+from colonformer_trt.report.table import TextTable, write_csv, write_table
 from colonformer_trt.runtime.loader import Model
 from colonformer_trt.runtime.predict.folder import is_partial
 from colonformer_trt.runtime.predict.run import predict
@@ -28,7 +31,7 @@ from colonformer_trt.runtime.segmenter import Segmenter
 from colonformer_trt.runtime.video.alarm import AlarmSettings
 
 _MINUTE_MS = 60_000
-LEAST_IOU = 0.2  # of a mark's box with a polyp's, for the mark to be on it
+_CURVE = [(on_ms, on) for on_ms in (0, 100, 300) for on in (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)]
 
 
 class PolypScore(NamedTuple):
@@ -38,6 +41,8 @@ class PolypScore(NamedTuple):
     frames: int
     detected_frames: int  # with an alarm on it or, if labels have no boxes, anywhere
     time_to_detection_ms: float | None  # from its first frame; None if it was missed
+    start_ms: float
+    end_ms: float
 
 
 class VideoScore(NamedTuple):
@@ -54,6 +59,11 @@ class VideoScore(NamedTuple):
 class EventScores:
     videos: dict[str, VideoScore]
     alarm: AlarmSettings | None  # None: as each video was run
+    curve: list["EventScores"] = field(default_factory=list)  # the same, under other settings
+
+    @property
+    def has_positions(self) -> bool:
+        return all(video.has_positions for video in self.videos.values())
 
     @property
     def polyps(self) -> list[PolypScore]:
@@ -91,41 +101,26 @@ class EventScores:
         }
 
     def tables(self) -> list[TextTable]:
-        located = all(video.has_positions for video in self.videos.values())
-        found = {"Sensitivity": ("sensitivity", ".1%"), "By frame": ("frame_sensitivity", ".1%")}
-        columns = {
-            "Minutes": ("minutes", ".2f"),
-            "Polyps": ("polyps", "d"),
-            **(found if located else {"Alarm while in view": ("alarm_while_in_view", ".1%")}),
-            "Median ms to detect": ("median_time_to_detection_ms", ".0f"),
-            "False alarms": ("false_alarms", "d"),
-            "Per minute": ("false_alarms_per_minute", ".2f"),
-            "Polyp-free time in alarm": ("false_alarm_time_share", ".1%"),
-        }
-        total = self.summary()
-        summaries = [(name, self.summary(name)) for name in self.videos]
-        if len(summaries) > 1:
-            summaries.append(("All", total))
-        rows = [
-            [name, *(MISSING if of[k] is None else format(of[k], f) for k, f in columns.values())]
-            for name, of in summaries
-        ]
-        notes = []
-        if not located:
-            notes.append("Without x1,y1,x2,y2 in the labels, a mark anywhere in the frame counts.")
-        if missed := [f"{p.polyp} in {p.video}" for p in self.polyps if not p.detected_frames]:
-            notes.append(f"Missed: {name_some(missed)}.")
-        if false := [
-            f"{clock_text(time)} in {name}"
-            for name, video in self.videos.items()
-            for time in video.false_alarms_ms
-        ]:
-            notes.append(f"False alarms: {name_some(false)}.")
-        if unknown := total["unknown_frames"]:
-            notes.append(
-                f"{unknown} frames were stale, failed or had no picture, and detect nothing."
-            )
-        return [TextTable("Alarms", ["Video", *columns], rows, note="\n".join(notes))]
+        from colonformer_trt.evaluation.alarm_report import alarm_tables
+
+        return alarm_tables(self)
+
+    def write_report(self, path: Path | str) -> None:
+        """One HTML file: each video's timeline, the curve, and the tables."""
+        from colonformer_trt.evaluation.alarm_report import write_report
+
+        write_report(self, path)
+
+    def write_table(self, path: Path | str) -> None:
+        """A row for each video, as `.md`, `.tex` or `.csv`."""
+        write_table(self.tables()[0], Path(path))
+
+    def write_figures(self, folder: Path | str) -> None:
+        """The report's plots, as PDF and PNG files."""
+        from colonformer_trt.evaluation.alarm_report import plots
+        from colonformer_trt.report.page import save_figures
+
+        save_figures(plots(self), Path(folder))
 
     def write_json(self, path: Path | str) -> None:
         results = {
@@ -134,6 +129,7 @@ class EventScores:
             "polyps": [polyp._asdict() for polyp in self.polyps],
             "false_alarms_ms": {name: each.false_alarms_ms for name, each in self.videos.items()},
             "alarm": self.alarm and msgspec.structs.asdict(self.alarm),
+            "curve": [{"alarm": each.alarm, **each.summary()} for each in self.curve],
         }
         write_json(Path(path), results)
 
@@ -143,11 +139,16 @@ class EventScores:
 
 
 def evaluate_events(
-    predictions: Path | str, labels: Path | str, *, alarm: AlarmSettings | None = None
+    predictions: Path | str,
+    labels: Path | str,
+    *,
+    alarm: AlarmSettings | None = None,
+    curve: bool = False,
 ) -> EventScores:
     """Score what `ctrt-predict` wrote: its output folder, or one video's `.jsonl`.
 
-    With `alarm`, those settings are tried on the stored scores, and no model is run.
+    With `alarm`, those settings are tried on the stored scores, and no model is run. With
+    `curve`, so is a grid of others.
     """
     labelled, path = read_frame_labels(labels), Path(predictions)
     if path.is_file():
@@ -162,11 +163,7 @@ def evaluate_events(
             f"The results for {name_some(partial)} do not cover the whole video: the run was "
             "stopped, or the file is damaged. Run ctrt-predict again."
         )
-    scores = {
-        name: score_video(name, read_timeline(results[name], alarm), truth)
-        for name, truth in matched.items()
-    }
-    return EventScores(scores, alarm)
+    return _scored(results, matched, alarm, curve)
 
 
 def evaluate_videos(
@@ -177,6 +174,8 @@ def evaluate_videos(
     alarm: AlarmSettings | None = None,
     backend: str = "auto",
     fps: float | None = None,
+    threshold: float | None = None,
+    curve: bool = False,
 ) -> EventScores:
     """Run `model` over a video, or a folder of them, as `ctrt-predict` does, and score it.
 
@@ -185,19 +184,36 @@ def evaluate_videos(
     sources = find_sources([videos], frame_folders=bool(fps))
     found = {each.name: each.address for each in sources if each.kind == "video"}
     labelled = _match(read_frame_labels(labels), found, Path(videos))
-    alarm, scores = alarm or AlarmSettings(), {}
-    with Segmenter(model, backend) as segment:
-        for name, truth in labelled.items():
-            with TemporaryDirectory() as out:
-                done = predict(found[name], segment, out, alarm=alarm, overlays=False, fps=fps)
-                for error in done.errors:
-                    if isinstance(error, InputError):  # frames that failed are scored as such
-                        raise error
-                if done.interrupted:
-                    raise KeyboardInterrupt
-                lines = Path(out, f"{done.videos[0].name}.jsonl")
-                scores[name] = score_video(name, read_timeline(lines), truth)
-    return EventScores(scores, alarm)
+    results = {}
+    with Segmenter(model, backend, threshold=threshold) as segment, TemporaryDirectory() as top:
+        for number, name in enumerate(labelled):
+            out = Path(top, str(number))
+            done = predict(found[name], segment, out, alarm=alarm, overlays=False, fps=fps)
+            for error in done.errors:
+                if isinstance(error, InputError):  # frames that failed are scored as such
+                    raise error
+            if done.interrupted:
+                raise KeyboardInterrupt
+            results[name] = out / f"{done.videos[0].name}.jsonl"
+        return _scored(results, labelled, alarm or AlarmSettings(), curve)
+
+
+def _scored(
+    results: dict[str, Path],
+    labels: dict[str, FrameLabels],
+    alarm: AlarmSettings | None,
+    curve: bool,
+) -> EventScores:
+    base = alarm or AlarmSettings()
+    others = [replace(base, on=on, off=min(on, base.off), on_ms=on_ms) for on_ms, on in _CURVE]
+    first, *rest = every = [EventScores({}, each) for each in (alarm, *(others if curve else ()))]
+    for name, truth in progress.track(labels.items(), "Scoring alarms", len(labels)):
+        for scores in every:
+            scores.videos[name] = score_video(
+                name, read_timeline(results[name], scores.alarm), truth
+            )
+    first.curve = rest
+    return first
 
 
 def score_video(name: str, timeline: Timeline, labels: FrameLabels) -> VideoScore:
@@ -215,7 +231,17 @@ def score_video(name: str, timeline: Timeline, labels: FrameLabels) -> VideoScor
             )
         if len(hits):
             delay = round(float(timeline.shown_ms[hits[0]] - timeline.time_ms[frames[0]]), 3)
-        polyps.append(PolypScore(name, polyp, int(frames[0]), len(frames), len(hits), delay))
+        polyps.append(
+            PolypScore(
+                name,
+                polyp,
+                int(frames[0]),
+                len(frames),
+                len(hits),
+                delay,
+                *timeline.time_ms[frames[[0, -1]]].tolist(),
+            )
+        )
     # Only a clear frame ends an alarm: a stale or failed one does not make it two.
     alarms = np.cumsum(~timeline.raised & ~timeline.unknown)
     false_alarms = np.setdiff1d(alarms[timeline.raised], alarms[timeline.raised & present])

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 RESAMPLES = 2000
+PERMUTATIONS = 10_000
 _DRAWS_AT_ONCE = 1 << 17
 _Z_95 = 1.959964
 
@@ -58,6 +59,22 @@ def bootstrap_intervals(
         means.append([column[drawn].sum(axis=1) / rows for column in sums])
     low, high = np.percentile(np.concatenate(means, axis=1), (2.5, 97.5), axis=1)
     return list(zip(low.tolist(), high.tolist(), strict=True))
+
+
+def paired_p_value(gains: NDArray[np.float64], groups: NDArray[np.intp] | None = None) -> float:
+    """Two-sided: how often swapping the two methods, in any images or groups, gives such a mean."""
+    sums = (
+        gains if groups is None else np.bincount(np.unique(groups, return_inverse=True)[1], gains)
+    )
+    observed = abs(sums.sum()) * (1 - 1e-9)
+    if 2 ** len(sums) <= PERMUTATIONS:
+        swaps = np.arange(2 ** len(sums))[:, None] >> np.arange(len(sums)) & 1
+        return float((np.abs((1 - 2 * swaps) @ sums) >= observed).mean())
+    random = np.random.default_rng(0)
+    draws = (random.integers(2, size=len(sums), dtype=np.int8) for _ in range(PERMUTATIONS - 1))
+    return (
+        1 + sum(bool(abs((1 - 2 * swaps) @ sums) >= observed) for swaps in draws)
+    ) / PERMUTATIONS
 
 
 def rate_interval(events: int, trials: int) -> Interval:

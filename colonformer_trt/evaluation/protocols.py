@@ -34,6 +34,8 @@ class Scored(NamedTuple):
     mae: float
     histogram: Histogram
     mask: NDArray[np.bool_]  # what the protocol marks at its middle threshold
+    probability: NDArray[Any]  # as the protocol takes it
+    polyp: NDArray[np.bool_]
 
 
 def score(
@@ -90,7 +92,14 @@ def _native(prediction: Prediction, polyp: NDArray[np.bool_]) -> Scored:
         mae = cv2.norm(probability, polyp.astype(np.float32), cv2.NORM_L1) / polyp.size
         mask = probability >= 0.5 if mask is None else mask
     hits, marked = np.count_nonzero(mask & polyp), np.count_nonzero(mask)
-    return Scored(overlap(hits, marked, int(np.count_nonzero(polyp))), mae, histogram, mask)
+    return Scored(
+        overlap(hits, marked, int(np.count_nonzero(polyp))),
+        mae,
+        histogram,
+        mask,
+        probability,
+        polyp,
+    )
 
 
 def _pranet(probability: NDArray[Any], polyp: NDArray[np.bool_]) -> Scored:
@@ -100,7 +109,12 @@ def _pranet(probability: NDArray[Any], polyp: NDArray[np.bool_]) -> Scored:
     histogram = _histogram(levels, polyp)
     false, true = at_or_above(histogram)
     return Scored(
-        overlap(true, true + false, true[0]), _mae(histogram), histogram, levels >= _MIDDLE
+        overlap(true, true + false, true[0]),
+        _mae(histogram),
+        histogram,
+        levels >= _MIDDLE,
+        levels,
+        polyp,
     )
 
 
@@ -112,7 +126,9 @@ def _colonformer(probability: NDArray[Any], truth: NDArray[np.uint8]) -> Scored:
     inside = np.bincount(levels, polyp.ravel(), LEVELS)
     histogram = np.stack([np.bincount(levels, minlength=LEVELS) - inside, inside])
     measures = overlap(polyp[mask].sum(), np.count_nonzero(mask), polyp.sum())
-    return Scored(measures, float(np.abs(stretched - polyp).mean()), histogram, mask)
+    return Scored(
+        measures, float(np.abs(stretched - polyp).mean()), histogram, mask, stretched, polyp > 0.5
+    )
 
 
 def _stretch(values: NDArray[Any]) -> NDArray[np.float32]:

@@ -1,5 +1,6 @@
 """What `evaluate` returns: each model's scores on each set, and their JSON and CSV forms."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,18 +18,36 @@ from colonformer_trt.data.areas import SIZE_BANDS, size_band
 from colonformer_trt.data.groups import group_numbers
 from colonformer_trt.data.samples import DataSet
 from colonformer_trt.evaluation.cases import Cases
+from colonformer_trt.evaluation.measures import e_measures, hd95, lesions, s_measure, weighted_f
 from colonformer_trt.evaluation.metrics import (
     LEVELS,
     Curves,
     Interval,
+    at_or_above,
     bootstrap_intervals,
+    paired_p_value,
     rate_interval,
+    ratio,
 )
 from colonformer_trt.evaluation.protocols import Protocol, Scored
-from colonformer_trt.report.table import write_csv
+from colonformer_trt.report.table import write_csv, write_table
 
 METRICS = ("dice", "iou", "precision", "recall", "mae")
+COSTLY = (
+    "s_measure",
+    "weighted_f",
+    "e_measure_max",
+    "hd95",
+    "lesion_sensitivity",
+    "false_marks_per_image",
+)
+THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
+_LEVELS = np.ceil(np.array(THRESHOLDS) * (LEVELS - 1)).astype(np.intp)
+_PER_IMAGE = ("s_measure", "weighted_f", "hd95")
+_COSTLY_ROW = np.dtype(
+    [(name, np.float64) for name in (*_PER_IMAGE, "lesions", "lesions_found", "false_marks")]
+)
 _ROW = np.dtype([(name, np.float64) for name in (*METRICS, "polyp_area", "marked_area")])
 
 
@@ -37,27 +56,91 @@ class Band(NamedTuple):
     dice: float | None
 
 
+class AtThreshold(NamedTuple):
+    threshold: float
+    dice: float | None
+    missed: float | None  # the share of the frames with a polyp on which no mark touches one
+    false_alarm_rate: float | None
+
+
+class Gain(NamedTuple):
+    mean: float
+    interval: Interval
+    p_value: float
+
+
 class SetScores:
     """Means are over the frames that hold a polyp, and are None if there is no such frame."""
 
-    def __init__(self, dataset: DataSet) -> None:
+    def __init__(self, dataset: DataSet, *, costly: bool = False) -> None:
         self.dataset = dataset
         # In the samples' order. Areas are shares of the frame.
         self.rows = np.zeros(len(dataset.samples), _ROW)
+        self.costly_rows = np.zeros(len(dataset.samples) if costly else 0, _COSTLY_ROW)
         self._histogram = np.zeros((2, LEVELS))
+        self._sums = np.zeros((4, LEVELS))  # by threshold: Dice, misses, false alarms, E-measure
 
     @classmethod
     def pooled(cls, name: str, clips: Sequence["SetScores"]) -> "SetScores":
         whole = cls(DataSet(name, [sample for clip in clips for sample in clip.dataset.samples]))
         whole.rows = np.concatenate([clip.rows for clip in clips])
         whole._histogram = np.sum([clip._histogram for clip in clips], axis=0)
+        whole.costly_rows = np.concatenate([clip.costly_rows for clip in clips])
+        whole._sums = np.sum([clip._sums for clip in clips], axis=0)
         return whole
 
     def record(self, index: int, scored: Scored, polyp_area: float) -> None:
         marked_area = np.count_nonzero(scored.mask) / scored.mask.size
         self.rows[index] = (*scored.overlap, scored.mae, polyp_area, marked_area)
+        false, true = at_or_above(scored.histogram)
         if polyp_area:
             self._histogram += scored.histogram
+            self._sums[:2] += ratio(2 * true, true + false + true[0]), true == 0
+        else:
+            self._sums[2] += false > 0
+        if len(self.costly_rows):
+            self._record_costly(index, scored, has_polyp=polyp_area > 0)
+
+    def _record_costly(self, index: int, scored: Scored, *, has_polyp: bool) -> None:
+        probability, polyp, shape = scored.probability, scored.polyp, (math.nan,) * 3
+        if probability.dtype == np.uint8:
+            probability = probability / np.float32(LEVELS - 1)
+        if has_polyp and polyp.any():  # a protocol's resize may lose a speck
+            self._sums[3] += e_measures(scored.histogram)
+            shape = (
+                s_measure(probability, polyp),
+                weighted_f(probability, polyp),
+                hd95(scored.mask, polyp),
+            )
+        self.costly_rows[index] = (*shape, *lesions(scored.mask, polyp))
+
+    @property
+    def costly(self) -> dict[str, float]:
+        """Those of COSTLY that were asked for, and have something to count."""
+        rows, found = self.costly_rows, {}
+        if len(shaped := rows[~np.isnan(rows["hd95"])]):
+            found = {name: float(shaped[name].mean()) for name in _PER_IMAGE}
+            found["e_measure_max"] = float(self._sums[3].max() / len(shaped))
+        if rows["lesions"].any():
+            found["lesion_sensitivity"] = float(rows["lesions_found"].sum() / rows["lesions"].sum())
+        if len(rows):
+            found["false_marks_per_image"] = float(rows["false_marks"].mean())
+        return found
+
+    def costly_cells(self, index: int) -> list[str | None]:
+        values = self.costly_rows[index].item() if len(self.costly_rows) else ()
+        return [None if math.isnan(value) else f"{value:.6g}" for value in values]
+
+    @property
+    def by_threshold(self) -> list[AtThreshold]:
+        """From probabilities in 8 bits."""
+        counts = self.polyp_images, self.polyp_images, self.polyp_free_images
+        return [
+            AtThreshold(
+                threshold, *(s / n if n else None for s, n in zip(sums, counts, strict=True))
+            )
+            for threshold, sums in zip(THRESHOLDS, self._sums[:3, _LEVELS].T.tolist(), strict=True)
+        ]
 
     @property
     def images(self) -> int:
@@ -146,12 +229,14 @@ class SetScores:
         """Over the pooled pixels of the frames that hold a polyp."""
         return Curves.from_histogram(self._histogram) if self.polyp_images else None
 
-    def dice_gain(self, baseline: "SetScores") -> tuple[float, Interval] | None:
-        """Mean Dice less `baseline`'s, with an interval that pairs the two image by image."""
+    def dice_gain(self, baseline: "SetScores") -> Gain | None:
+        """Mean Dice less `baseline`'s, pairing the two image by image."""
         if self.polyp_images < 2:
             return None
         gains = self._with_polyp["dice"] - baseline._with_polyp["dice"]
-        return float(gains.mean()), bootstrap_intervals(gains[:, None], self._groups(polyp=True))[0]
+        groups = self._groups(polyp=True)
+        (interval,) = bootstrap_intervals(gains[:, None], groups)
+        return Gain(float(gains.mean()), interval, paired_p_value(gains, groups))
 
     def summary(self) -> dict[str, object]:
         """The set's entry in the JSON results."""
@@ -160,6 +245,7 @@ class SetScores:
             "images": self.images,
             "polyp_images": self.polyp_images,
             **{name: self.means.get(name) for name in METRICS},
+            **dict.fromkeys(COSTLY) | self.costly,
             "intervals": self.intervals,
             "intervals_resample": self.resampled,
             "dice_by_size": {name: band._asdict() for name, band in self.dice_by_size.items()},
@@ -168,6 +254,7 @@ class SetScores:
             "false_alarms": self.false_alarms,
             "false_alarm_rate": self.false_alarm_rate,
             "false_alarm_interval": self.false_alarm_interval,
+            "by_threshold": [point._asdict() for point in self.by_threshold],
             "roc_auc": curves and curves.roc_auc,
             "average_precision": curves and curves.average_precision,
         }
@@ -206,11 +293,28 @@ class Evaluation:
     protocol: Protocol
     models: list[ModelScores]  # in the order given, models before folders of maps
     cases: dict[str, Cases]  # by set; rows that pool clips have none
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def sets(self) -> dict[str, SetScores]:
         """The first model's scores, by set."""
         return self.models[0].sets
+
+    @property
+    def has_costly(self) -> bool:
+        return any(len(scores.costly_rows) for scores in self.sets.values())
+
+    def write_table(self, path: Path | str) -> None:
+        """A paper's table of methods and sets, as `.md`, `.tex` or `.csv`."""
+        from colonformer_trt.evaluation.tables import comparison
+
+        write_table(comparison(self), Path(path))
+
+    def write_figures(self, folder: Path | str) -> None:
+        """The report's plots and a grid of frames, as PDF and PNG files."""
+        from colonformer_trt.evaluation.figures import write_figures
+
+        write_figures(self, Path(folder))
 
     def write_json(self, path: Path | str) -> None:
         models = [
@@ -227,7 +331,9 @@ class Evaluation:
 
     def write_csv(self, path: Path | str) -> None:
         """One row for each model and image."""
-        header = ("model", "set", "image", *METRICS, "polyp_area", "marked_area", "false_alarm")
+        header = ["model", "set", "image", *METRICS, "polyp_area", "marked_area", "false_alarm"]
+        if self.has_costly:
+            header += _COSTLY_ROW.names or ()
         write_csv(Path(path), header, self._rows())
 
     def write_report(self, path: Path | str) -> None:
@@ -240,14 +346,28 @@ class Evaluation:
         summaries = {name: scores.summary() for name, scores in model.sets.items()}
         for name, scores in model.sets.items():
             if model is not self.models[0] and (gain := scores.dice_gain(self.sets[name])):
-                summaries[name] |= {"dice_gain": gain[0], "dice_gain_interval": gain[1]}
+                summaries[name] |= dict(
+                    zip(("dice_gain", "dice_gain_interval", "dice_gain_p"), gain, strict=True)
+                )
         return summaries
 
     def _rows(self) -> Iterator[tuple[object, ...]]:
         for model in self.models:
             for name, scores in ((name, model.sets[name]) for name in self.cases):
-                for sample, row in zip(scores.dataset.samples, scores.rows, strict=True):
+                for index, (sample, row) in enumerate(
+                    zip(scores.dataset.samples, scores.rows, strict=True)
+                ):
                     *measures, mae, polyp, marked = (float(f"{value:.6g}") for value in row.item())
                     alarm = None if polyp else int(marked > 0)
                     overlap = measures if polyp else [None] * len(measures)
-                    yield (model.name, name, sample.name, *overlap, mae, polyp, marked, alarm)
+                    yield (
+                        model.name,
+                        name,
+                        sample.name,
+                        *overlap,
+                        mae,
+                        polyp,
+                        marked,
+                        alarm,
+                        *scores.costly_cells(index),
+                    )

@@ -1,8 +1,10 @@
 """An evaluation as tables of text, for the terminal and the HTML report alike."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from statistics import fmean
 
 from colonformer_trt.core.errors import name_some
+from colonformer_trt.core.text import counted
 from colonformer_trt.data.areas import SIZE_BANDS
 from colonformer_trt.evaluation.metrics import Interval
 from colonformer_trt.evaluation.paper import (
@@ -11,19 +13,127 @@ from colonformer_trt.evaluation.paper import (
     paper_set_name,
     paper_table,
 )
-from colonformer_trt.evaluation.scores import METRICS, Evaluation, SetScores
+from colonformer_trt.evaluation.scores import (
+    COSTLY,
+    METRICS,
+    THRESHOLDS,
+    Evaluation,
+    ModelScores,
+    SetScores,
+)
 from colonformer_trt.report.table import MISSING, TextTable
 
 _HEADINGS = ("Dice", "IoU", "Precision", "Recall", "MAE")
+_TITLES = {
+    "dice": "Dice",
+    "iou": "IoU",
+    "s_measure": "S",
+    "weighted_f": "Weighted F",
+    "e_measure_max": "Max E",
+    "mae": "MAE",
+    "hd95": "HD95",
+    "lesion_sensitivity": "Lesions found",
+    "false_marks_per_image": "False marks/image",
+    "false_alarm_rate": "False alarms",
+}
+_LOWER_IS_BETTER = ("mae", "hd95", "false_marks_per_image", "false_alarm_rate")
+
+
+def headline(evaluation: Evaluation) -> str:
+    """The method with the highest Dice over the sets, and its false alarms."""
+
+    def dice(model: ModelScores) -> float:
+        return fmean([model.sets[name].dice or 0 for name in with_polyps] or [0])
+
+    with_polyps = [name for name in evaluation.cases if evaluation.sets[name].polyp_images]
+    best, parts = max(evaluation.models, key=dice), []
+    if with_polyps:
+        where = f"over {len(with_polyps)} sets" if with_polyps[1:] else f"on {with_polyps[0]}"
+        which = "the highest Dice," if evaluation.models[1:] else "a Dice of"
+        parts.append(f"has {which} {dice(best):.3f} {where}")
+    sets = [best.sets[name] for name in evaluation.cases]
+    if clear := sum(scores.polyp_free_images for scores in sets):
+        marked = sum(scores.false_alarms for scores in sets)
+        parts.append(f"marks {marked} of {counted(clear, 'polyp-free frame')}")
+    return f"{best.name} {', and '.join(parts)}."
+
+
+def comparison(evaluation: Evaluation) -> TextTable:
+    """For a paper: a row for each set and method, with one figure in each cell."""
+    first, table = evaluation.models[0], _measures(evaluation, "Methods", _TITLES)
+    extra = []
+    for name in evaluation.sets:
+        for model in evaluation.models:
+            scores = model.sets[name]
+            gain = None if model is first else scores.dice_gain(first.sets[name])
+            ends = [f"{end:.3f}" for end in scores.intervals.get("dice", ())] or [MISSING] * 2
+            extra.append([name, model.name, *ends, f"{gain.p_value:.4f}" if gain else MISSING])
+    more = ["Dice from", "Dice to", *([f"p against {first.name}"] if evaluation.models[1:] else [])]
+    rows = [
+        [*own[:2], *row[table.labels :], *own[2 : 2 + len(more)]]
+        for own, row in zip(extra, table.rows, strict=True)
+    ]
+    header = ["Set", "Model", *table.header[table.labels :], *more]
+    return table._replace(header=header, rows=rows, labels=2)
+
+
+def _measures(evaluation: Evaluation, title: str, wanted: Collection[str]) -> TextTable:
+    """Those of the measures that any set has."""
+    labels, every = zip(*_each(evaluation), strict=True)
+    values = [s.means | s.costly | {"false_alarm_rate": s.false_alarm_rate} for s in every]
+    names = [n for n in _TITLES if n in wanted and any(row.get(n) is not None for row in values)]
+
+    def cell(value: float | None, name: str) -> str:
+        return MISSING if value is None else format(value, ".1f" if name == "hd95" else ".3f")
+
+    rows = [
+        [*own, *(cell(row.get(n), n) for n in names)]
+        for own, row in zip(labels, values, strict=True)
+    ]
+    table = _table(evaluation, title, [_TITLES[name] for name in names], rows if names else [])
+    return _with_best(table, evaluation, dict(enumerate(names, table.labels)))
+
+
+def _with_best(table: TextTable, evaluation: Evaluation, measures: dict[int, str]) -> TextTable:
+    """Mark each set's best value in the columns of `measures`. Ties as printed are all marked."""
+    count, best = len(evaluation.models), set()
+    for start in range(0, len(table.rows), count) if count > 1 else ():
+        for column, name in measures.items():
+            cells = {row: table.rows[row][column].split()[0] for row in range(start, start + count)}
+            values = {
+                row: float(cell.rstrip("%")) for row, cell in cells.items() if cell != MISSING
+            }
+            top = (min if name in _LOWER_IS_BETTER else max)(values.values(), default=None)
+            best |= {(row, column) for row, value in values.items() if value == top}
+    return table._replace(best=frozenset(best))
+
+
+def _by_threshold(evaluation: Evaluation) -> TextTable:
+    rows = [
+        [*labels, title, *(format(value, style) for value in values)]
+        for labels, scores in _each(evaluation)
+        for title, style, values in zip(
+            ("Dice", "Missed", "False alarms"),
+            (".3f", ".0%", ".0%"),
+            list(zip(*scores.by_threshold, strict=True))[1:],
+            strict=True,
+        )
+        if values[0] is not None and evaluation.has_costly and evaluation.protocol == "native"
+    ]
+    table = _table(evaluation, "By threshold", ["Measure", *map(str, THRESHOLDS)], rows)
+    note = "Choose --threshold on a validation set, and report on another."
+    return table._replace(labels=table.labels + 1, note=note)
 
 
 def score_tables(evaluation: Evaluation, *, all_intervals: bool = False) -> list[TextTable]:
     """The tables that have something to say. Dice always comes with its interval."""
     tables = (
         _means(evaluation, all_intervals),
+        _measures(evaluation, "Structure, boundaries and lesions", COSTLY),
         _gains(evaluation),
         _by_size(evaluation),
         _false_alarms(evaluation),
+        _by_threshold(evaluation),
     )
     return [table for table in tables if table.rows]
 
@@ -61,19 +171,20 @@ def _means(evaluation: Evaluation, all_intervals: bool) -> TextTable:
         f"{name} ({s.resampled})" for name, s in evaluation.sets.items() if s.resampled != "images"
     ]
     note = f"Intervals resample whole groups in {name_some(grouped)}." if grouped else ""
-    return _table(evaluation, title, ["Images", *_HEADINGS], rows)._replace(note=note)
+    table = _table(evaluation, title, ["Images", *_HEADINGS], rows)._replace(note=note)
+    return _with_best(table, evaluation, dict(enumerate(METRICS, table.labels + 1)))
 
 
 def _gains(evaluation: Evaluation) -> TextTable:
     first, *others = evaluation.models
     rows = [
-        [name, model.name, _estimate(*gain, "+.4f")]
+        [name, model.name, _estimate(gain.mean, gain.interval, "+.4f"), f"{gain.p_value:.4f}"]
         for name, baseline in first.sets.items()
         for model in others
         if (gain := model.sets[name].dice_gain(baseline))
     ]
     title = f"Against {first.name}, image by image"
-    return _table(evaluation, title, ["Change in Dice (95% interval)"], rows)
+    return _table(evaluation, title, ["Change in Dice (95% interval)", "p"], rows)
 
 
 def _by_size(evaluation: Evaluation) -> TextTable:
@@ -98,6 +209,7 @@ def _false_alarms(evaluation: Evaluation) -> TextTable:
             rows.append([*labels, str(scores.polyp_free_images), str(scores.false_alarms), rate])
     header = ["Images", "False alarms", "Rate (95% interval)"]
     table = _table(evaluation, "Polyp-free frames", header, rows)
+    table = _with_best(table, evaluation, {table.labels + 2: "false_alarm_rate"})
     if evaluation.protocol == "native":
         return table
     return table._replace(

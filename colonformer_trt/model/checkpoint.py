@@ -2,7 +2,7 @@
 
 import hashlib
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +29,7 @@ class Checkpoint:
     info: WeightsInfo
     sha256: str | None = None
     format_version: int = FORMAT_VERSION
+    trained_on: frozenset[str] = frozenset()  # each training image's `short_hash`
 
     @property
     def shared_origin(self) -> str:
@@ -45,11 +46,16 @@ def untrained_checkpoint(architecture: Architecture) -> Checkpoint:
 
 
 def save_checkpoint(
-    path: Path | str, network: ColonFormer, info: WeightsInfo, *, half: bool = False
+    path: Path | str,
+    network: ColonFormer,
+    info: WeightsInfo,
+    *,
+    half: bool = False,
+    trained_on: Iterable[str] = (),
 ) -> None:
     """Write atomically. `half` stores in FP16 the matrices and kernels that fit its range."""
     with atomic_file(Path(path)) as partial:
-        partial.write_bytes(_serialised(network, info, half=half))
+        partial.write_bytes(_serialised(network, info, half, trained_on))
 
 
 def network_sha256(network: ColonFormer) -> str:
@@ -57,15 +63,19 @@ def network_sha256(network: ColonFormer) -> str:
     return hashlib.sha256(_serialised(network, network.info)).hexdigest()
 
 
-def _serialised(network: ColonFormer, info: WeightsInfo, *, half: bool = False) -> bytes:
+def _serialised(
+    network: ColonFormer, info: WeightsInfo, half: bool = False, trained_on: Iterable[str] = ()
+) -> bytes:
     def stored(tensor: Tensor) -> Tensor:
         tensor = tensor.detach().cpu().contiguous()
         return tensor.half() if half and tensor.ndim > 1 and tensor.abs().max() < 6e4 else tensor
 
     tensors = {name: stored(tensor) for name, tensor in network.state_dict().items()}
     # One key, because safetensors orders several at random and the file's hash would vary.
-    header = msgspec.json.encode({"format_version": FORMAT_VERSION, "weights": info}).decode()
-    return safetensors.torch.save(tensors, {"colonformer_trt": header})
+    header = _Header(FORMAT_VERSION, msgspec.Raw(msgspec.json.encode(info)), sorted(trained_on))
+    return safetensors.torch.save(
+        tensors, {"colonformer_trt": msgspec.json.encode(header).decode()}
+    )
 
 
 def load_checkpoint(source: Path | str | ColonFormer) -> Checkpoint:
@@ -80,10 +90,10 @@ def load_checkpoint(source: Path | str | ColonFormer) -> Checkpoint:
         return Checkpoint(network, source.info, source.file_hashes.get(digest, digest))
     path = Path(source)
     tensors, metadata = read_tensors(path)
-    version = FORMAT_VERSION
+    header = _Header(FORMAT_VERSION)
     try:
         if "colonformer_trt" in metadata:
-            version, info = _read_header(metadata["colonformer_trt"])
+            header, info = _read_header(metadata["colonformer_trt"])
         else:
             tensors, info = _adopt_published(tensors)
         digest = sha256(path)
@@ -92,7 +102,7 @@ def load_checkpoint(source: Path | str | ColonFormer) -> Checkpoint:
         network = _filled(replace(info, origin=origin), tensors)
     except InputError as error:
         raise InputError(f"Cannot use {path}: {error}") from None
-    return Checkpoint(network, info, digest, version)
+    return Checkpoint(network, info, digest, header.format_version, frozenset(header.trained_on))
 
 
 def _check_plain(network: torch.nn.Module) -> None:
@@ -170,19 +180,20 @@ def load_exactly(module: torch.nn.Module, tensors: Mapping[str, Tensor]) -> None
     module.load_state_dict(copies, assign=True)
 
 
-class _Header(msgspec.Struct):
+class _Header(msgspec.Struct, omit_defaults=True):
     format_version: int
     weights: msgspec.Raw = msgspec.Raw()
+    trained_on: list[str] = []
 
 
-def _read_header(text: str) -> tuple[int, WeightsInfo]:
+def _read_header(text: str) -> tuple[_Header, WeightsInfo]:
     try:
         header = msgspec.json.decode(text, type=_Header)
         if header.format_version > FORMAT_VERSION:
             raise InputError(
                 f"it has format version {header.format_version}. Upgrade colonformer-trt."
             )
-        return header.format_version, msgspec.json.decode(header.weights, type=WeightsInfo)
+        return header, msgspec.json.decode(header.weights, type=WeightsInfo)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"its description is damaged ({error}).") from None
 

@@ -11,6 +11,7 @@ A report is a template in its own package's `templates/` folder:
 
 import base64
 import io
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,7 @@ from numpy.typing import NDArray
 from colonformer_trt import __version__
 from colonformer_trt.core.files import atomic_file
 from colonformer_trt.core.text import storable
-from colonformer_trt.report.drawing import css_colour, shrink
+from colonformer_trt.report.drawing import shrink
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,7 +42,6 @@ def write_page(path: Path, package: str, template: str, *, title: str, **values:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["css_colour"] = css_colour
     page = environment.get_template(template).render(title=title, version=__version__, **values)
     with atomic_file(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
@@ -68,16 +68,31 @@ def plot_text(text: str) -> str:
 
 def figure_uri(figure: "Figure") -> str:
     """A figure as an SVG `src`. Text stays text, so the browser's fonts cover any script."""
+    return _data_uri(
+        "image/svg+xml", _drawn(figure, "svg", metadata={"Date": None, "Creator": None})
+    )
+
+
+def save_figures(figures: Mapping[str, "Figure"], folder: Path) -> None:
+    """Each as PDF for a paper, and as PNG."""
+    for name, figure in figures.items():
+        for kind in ("pdf", "png"):
+            with atomic_file(folder / f"{name}.{kind}") as partial:
+                partial.write_bytes(_drawn(figure, kind, dpi=200))
+
+
+def _drawn(figure: "Figure", kind: str, **options: Any) -> bytes:
     import warnings
 
     import matplotlib
 
     drawn = io.BytesIO()
-    style = {"svg.fonttype": "none", "svg.hashsalt": "report"}
+    # Journals refuse Type 3 fonts, which are matplotlib's default.
+    style = {"svg.fonttype": "none", "svg.hashsalt": "report", "pdf.fonttype": 42}
     with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(drawn, format="svg", metadata={"Date": None, "Creator": None})
-    return _data_uri("image/svg+xml", drawn.getvalue())
+        figure.savefig(drawn, format=kind, **options)
+    return drawn.getvalue()
 
 
 def thumbnail_uri(image: NDArray[np.uint8], longest: int = THUMBNAIL_SIDE) -> str:

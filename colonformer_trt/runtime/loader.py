@@ -32,6 +32,7 @@ class Loaded(NamedTuple):
     weights: WeightsInfo
     bundle: Bundle | None = None
     sha256: str | None = None  # of the checkpoint, or of the bundle's graph
+    trained_on: frozenset[str] = frozenset()  # known only for a checkpoint
 
 
 def listed_models(given: Model | Iterable[Model]) -> list[Model]:
@@ -118,7 +119,7 @@ def load_model(
     running = torch_backend(
         checkpoint, make_contract(checkpoint.info, size), compile=backend == "compile"
     )
-    return Loaded(running, checkpoint.info, None, checkpoint.sha256)
+    return Loaded(running, checkpoint.info, None, checkpoint.sha256, checkpoint.trained_on)
 
 
 def runs_engine(bundle: Bundle, backend: str = "auto") -> bool:

@@ -8,11 +8,12 @@ from itertools import chain
 from typing import Any, Literal, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import CheckFailed, InputError
 from colonformer_trt.core.frames import Box, BoxLike, Size
-from colonformer_trt.core.manifest import Tensor
+from colonformer_trt.core.manifest import Tensor, check_threshold
 from colonformer_trt.core.options import choose
 from colonformer_trt.data.iteration import batched
 from colonformer_trt.data.picture import thumbnail_of
@@ -47,6 +48,7 @@ class Segmenter:
             An engine that was built on a GPU needs one:
             ask for "onnxruntime" to run that bundle on the CPU.
         size: The network's size, for a checkpoint. The default is the one it was trained at.
+        threshold: The least probability that is marked. The default is a bundle's own, or 0.5.
         timing_only: Accept a model whose masks cannot be trusted: untrained, or failed by the gate.
     """
 
@@ -56,13 +58,18 @@ class Segmenter:
         backend: str = "auto",
         *,
         size: Size | str | int | None = None,
+        threshold: float | None = None,
         timing_only: bool = False,
     ) -> None:
+        if threshold is not None:
+            check_threshold(threshold)
         if not isinstance(model, Loaded):
             size = None if size is None else Size.parse(str(size))
             model = load_model(model, backend, size=size, timing_only=timing_only)
-        self.backend, self.weights, self.bundle, self.sha256 = model
-        self.contract = self.backend.contract
+        self.backend, self.weights, self.bundle, self.sha256, self.trained_on = model
+        own = self.backend.contract
+        self.contract = replace(own, threshold=threshold or own.threshold)
+        self._graph_marks = self.contract == own  # otherwise masks are drawn from the logits
         self._closed, self._pid = False, os.getpid()
         self._unread: dict[int, Result] = {}  # by thread: its last mask that stayed on the GPU
 
@@ -70,7 +77,10 @@ class Segmenter:
     def description(self) -> str:
         """Which model runs, on what."""
         precision = f" {self.bundle.manifest.precision.upper()}" if self.bundle else ""
-        return f"ColonFormer-{self.weights.architecture}{precision}, {self.backend.description}"
+        size, threshold = self.contract.network_size, self.contract.threshold
+        settings = f"{size}, threshold {threshold:g}" if threshold != 0.5 else size
+        model = f"ColonFormer-{self.weights.architecture}{precision}"
+        return f"{model}, {settings}, {self.backend.description}"
 
     def __call__(
         self,
@@ -175,7 +185,8 @@ class Segmenter:
     def _submit(self, batch: list[Fitted]) -> list[Result]:
         self._check_open()
         self._check_unread(threading.get_ident())
-        wait = self.backend.submit([each.graph_input for each in batch])
+        computed = self.backend.submit([each.graph_input for each in batch])
+        wait = computed if self._graph_marks else lambda: computed()._replace(mask=None)
         return [
             Result(wait, i, self.contract, size, view, thumbnail=self._missing_thumbnail(frame))
             for i, (frame, size, view) in enumerate(batch)
@@ -210,6 +221,8 @@ class Segmenter:
                 f"The frame is on a GPU, but this model runs with {self.backend.description}. "
                 "Build an engine with ctrt-build, or copy the frame to the host."
             )
+        if out is not None and not self._graph_marks:
+            raise InputError("out gets the graph's own mask. Give ctrt-export the threshold.")
         taken = self.contract.frame
         image = device_image(frame, "The frame", uint16=taken.pixel_format == "p010")
         self._check_shape(image.shape)

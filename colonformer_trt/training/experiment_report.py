@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 
 from colonformer_trt.core.environment import versions
 from colonformer_trt.core.files import write_json
+from colonformer_trt.evaluation.figures import plot_curves
 from colonformer_trt.evaluation.metrics import Curves
 from colonformer_trt.evaluation.paper import (
     BENCHMARK_IMAGES,
@@ -18,7 +19,6 @@ from colonformer_trt.evaluation.paper import (
     paper_set_name,
     paper_table,
 )
-from colonformer_trt.evaluation.report import plot_curves
 from colonformer_trt.evaluation.scores import ModelScores, SetScores
 from colonformer_trt.report.page import figure_uri, write_page
 from colonformer_trt.report.table import MISSING, TextTable, write_csv

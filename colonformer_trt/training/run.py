@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from colonformer_trt.core.environment import cpu_name, versions
 from colonformer_trt.core.errors import CheckFailed, InputError
+from colonformer_trt.core.files import short_hash
 from colonformer_trt.core.progress import note, progress
 from colonformer_trt.core.text import counted, storable
 from colonformer_trt.core.variants import WeightsInfo
@@ -290,10 +291,23 @@ def _train_and_record(
     if run.kept_epoch != recipe.epochs:
         info = replace(info, origin=f"epoch {run.kept_epoch} of {info.origin}")
     write_log(folder.path, history, run.facts)
-    save_checkpoint(folder.model, network, info, half=recipe.store_fp16)
+    save_checkpoint(
+        folder.model, network, info, half=recipe.store_fp16, trained_on=_images_seen(job)
+    )
     folder.drop_state()
     if job.on_epoch:  # only now, so that an error in it cannot lose the finished run
         job.on_epoch(history[-1])
+
+
+def _images_seen(job: _Job) -> set[str]:
+    """Those whose labels it has learnt, in this run or before it."""
+    data, recipe = job.data, job.recipe
+    numbers = {*data.others.tolist(), *data.polyp_free.tolist()} - {*data.unlabelled.tolist()}
+    seen = {short_hash(data.samples[number].image) for number in numbers}
+    if recipe.start == "checkpoint" and not job.live_start:
+        with suppress(InputError):  # a resumed run no longer needs that file
+            seen |= open_checkpoint(recipe.weights).trained_on
+    return seen
 
 
 def _status(history: Sequence[Epoch], recipe: Recipe) -> str:

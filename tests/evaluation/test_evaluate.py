@@ -156,7 +156,7 @@ def test_sets_and_methods_side_by_side(tmp_path):
         "old/maps": pytest.approx([DICE, DICE]),
         "new/maps": [1, 1],
     }
-    gain, (low, high) = result.models[1].sets["B"].dice_gain(result.sets["B"])
+    gain, (low, high), _ = result.models[1].sets["B"].dice_gain(result.sets["B"])
     assert low < gain == pytest.approx(1 - DICE) and gain < high
     samples = result.sets["A"].dataset.samples
     cases = result.cases["A"]

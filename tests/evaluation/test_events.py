@@ -201,7 +201,7 @@ def test_a_model_and_its_stored_results_score_alike(ctrt, monkeypatch):
         assert "=1+1 0.05 2 50.0% 200 1 20.00" in " ".join(done.out.split())
         assert "Missed: #2 in =1+1" in done.out
         assert json.loads(Path("a.json").read_text())["all"]["alarm_while_in_view"] == 0.5
-        assert Path("a.csv").read_text().splitlines()[1] == "'=1+1,#1,1,5,3,200.0"
+        assert Path("a.csv").read_text().splitlines()[1] == "'=1+1,#1,1,5,3,200.0,100.0,500.0"
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def test_a_model_and_its_stored_results_score_alike(ctrt, monkeypatch):
         (["XXS", "--labels", "case.csv"], "give one MODEL and --data"),
         (["--predictions", "absent", "--labels", "case.csv"], "no videos"),
         (["--predictions", "out", "--labels", "case.csv", "--csv", "case.csv"], "the labels"),
-        (["--predictions", "out", "--labels", "case.csv", "--report", "a.html"], "for images"),
+        (["--predictions", "out", "--labels", "case.csv", "--protocol", "pranet"], "for images"),
         (["--predictions", "case.csv", "--labels", "case.csv"], "not as ctrt-predict writes"),
     ],
 )
@@ -266,3 +266,17 @@ def test_real_colons_xml_files_are_labels():
             "B": [2],
         }
         assert labels.boxes[0] == ((1, 1), "A", Box(5, 6, 20, 30))
+
+
+def test_the_report_has_the_curve_of_sensitivity_against_false_alarms(ctrt, monkeypatch):
+    use_blue_finder(monkeypatch)
+    ctrt("predict", save_video(Path("<b>.mp4"), pictures("PP.......P.......")), "--out", "out")
+    labels = write_labels(f"start_frame,end_frame,x1,y1,x2,y2\n0,1,{ON}\n", "labels.csv")
+    outputs = "--report", "a.html", "--json", "a.json", "--table", "a.md", "--figures", "figures"
+    assert ctrt("eval", "--predictions", "out", "--labels", labels, *outputs).code == 0
+    curve = json.loads(Path("a.json").read_text())["curve"]
+    points = {each["alarm"]["on_ms"]: (each["sensitivity"], each["false_alarms"]) for each in curve}
+    assert points == {0: (1, 1), 100: (1, 0), 300: (0, 0)}
+    page = Path("a.html").read_text(encoding="utf-8")
+    assert "1 of 1 polyp found, with 0 false alarms" in page and "<b>" not in page
+    assert page.index("<img") < page.index("<table") and Path("figures/curve.pdf").exists()

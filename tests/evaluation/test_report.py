@@ -28,7 +28,9 @@ def test_names_stay_text(tmp_path, ctrt, protocol):
     page = (tmp_path / "a.html").read_text(encoding="utf-8")
     assert not re.search("<[bius]>", page) and "&lt;b&gt;x" in page
     sources = re.findall(r'(?:src|href)="([^"]*)"', page)
-    assert len(sources) == 5 and all(source.startswith("data:image/") for source in sources)
+    assert len(sources) == 14 + (protocol == "native") and all(
+        source.startswith("data:image/") for source in sources
+    )
     assert maps.name in unescape(base64.b64decode(sources[0].partition(",")[2]).decode())
     rows = list(csv.DictReader((tmp_path / "a.csv").read_text(encoding="utf-8").splitlines()))
     assert {row["image"] for row in rows} == {"<b>x", "'=1+1", '"><i>', "'@a,b", "息肉"}

@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from colonformer_trt.core.bundle import ENGINE, GRAPH
 from colonformer_trt.core.manifest import GATE_ON_OTHER_MODEL
 from colonformer_trt.core.text import counted
@@ -10,17 +13,16 @@ from colonformer_trt.evaluation.gate.dice import SMALL_POLYP
 from colonformer_trt.evaluation.gate.limits import AT_LEAST
 from colonformer_trt.evaluation.gate.verification import Diagnosis, Verification, WorstFrame
 from colonformer_trt.report import page
-from colonformer_trt.report.drawing import TRUTH_COLOUR, draw_outline, model_colour
+from colonformer_trt.report.drawing import TRUTH_COLOUR, Colour, draw_outline, model_colour
 from colonformer_trt.report.table import MISSING, TextTable
 
 REFERENCE_COLOUR, BUNDLE_COLOUR = model_colour(0), model_colour(1)
 
 
 def write_report(result: Verification, path: Path | str) -> None:
-    """One HTML file: the verdict, the worst frames with both outlines, and the chain of hashes."""
-    outlines = [("reference", REFERENCE_COLOUR), (_simulated(result, "bundle"), BUNDLE_COLOUR)]
-    if any(frame.truth is not None for frame in result.worst):
-        outlines.append(("ground truth", TRUTH_COLOUR))
+    """One HTML file: the verdict, the worst frames side by side, and the chain of hashes."""
+    frames = list(map(_tiles, result.worst))
+    columns = min(map(len, frames), default=0)  # the truth, if every frame has one
     page.write_page(
         Path(path),
         "colonformer_trt.evaluation.gate",
@@ -31,21 +33,25 @@ def write_report(result: Verification, path: Path | str) -> None:
         caveats=result.caveats,
         about=facts(result),
         tables=tables(result),
-        outlines=outlines,
-        frames=[
-            (_outlined(frame), frame.name, _describe_frame(frame.outcome)) for frame in result.worst
-        ],
+        headings=["Image", "Reference", _simulated(result, "Bundle"), "Truth"][:columns],
+        frames=[row[:columns] for row in frames],
         chain=_hash_chain(result),
     )
 
 
-def _outlined(frame: WorstFrame) -> str:
-    image = frame.picture.copy()
-    if frame.truth is not None:
-        draw_outline(image, frame.truth, TRUTH_COLOUR)
-    draw_outline(image, frame.expected, REFERENCE_COLOUR)
-    draw_outline(image, frame.found, BUNDLE_COLOUR)
-    return page.thumbnail_uri(image)
+def _tiles(frame: WorstFrame) -> list[tuple[str, str]]:
+    def outlined(mask: NDArray[np.bool_], colour: Colour) -> str:
+        image = frame.picture.copy()
+        draw_outline(image, mask, colour)
+        return page.thumbnail_uri(image)
+
+    truth = [] if frame.truth is None else [(outlined(frame.truth, TRUTH_COLOUR), "")]
+    return [
+        (page.thumbnail_uri(frame.picture), frame.name),
+        (outlined(frame.expected, REFERENCE_COLOUR), ""),
+        (outlined(frame.found, BUNDLE_COLOUR), _describe_frame(frame.outcome)),
+        *truth,
+    ]
 
 
 # Each measure's label and number format, the gravest first.

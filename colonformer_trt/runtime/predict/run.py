@@ -70,6 +70,7 @@ def predict(
     fps: float | None = None,
     full_frame: bool = False,
     overwrite: bool = False,
+    threshold: float | None = None,
 ) -> Predictions:
     """Segment images, videos, folders of them or one camera, and write the results in `out`.
 
@@ -91,6 +92,7 @@ def predict(
         fps: Take each folder of numbered images for one recording at this rate.
         full_frame: Show the whole frame in overlays and thumbnails, with any patient data on it.
         overwrite: Replace the results of a run that had another file, model or options.
+        threshold: As for Segmenter. An open one has its own.
     """
     if fps is not None and not 0 < fps <= 1000:
         raise InputError(f"--fps must lie between 0 and 1000, not {fps}.")
@@ -117,7 +119,9 @@ def predict(
         if model is None:
             note("With no --model, this is the packaged model, for research only.")
         if not isinstance(model, Segmenter):
-            model = stack.enter_context(Segmenter(model, backend))
+            model = stack.enter_context(Segmenter(model, backend, threshold=threshold))
+        elif threshold is not None:
+            raise InputError("Give the threshold to the Segmenter as you open it.")
         # A live network has no hash, so no run with one is identical to another.
         settings = model.sha256 or os.urandom(16), model.description, model.contract, options
         folder = OutputFolder(Path(out), (*settings, __version__), overwrite=overwrite)
