@@ -23,14 +23,14 @@ sys.path.insert(1, str(Path(__file__).resolve().parents[1]))  # the package need
 from colonformer_trt.bench.results import Benchmark, Failure, Machine
 from colonformer_trt.bench.run import benchmark
 from colonformer_trt.bench.worker import Worker
-from colonformer_trt.cli.app import print_table, run
+from colonformer_trt.cli.app import run
 from colonformer_trt.cli.bench import print_results
 from colonformer_trt.core.errors import CtrtError, InputError
 from colonformer_trt.core.files import check_output, write_json
 from colonformer_trt.core.options import choose
 from colonformer_trt.core.progress import note
 from colonformer_trt.engine.cuda import current_gpu
-from targets import GpuCheck, StepResult, TestCounts, TrainingTimes, target_table
+from records import GpuCheck, StepResult, TestCounts, TrainingTimes
 
 T = TypeVar("T")
 StepName = Literal["tests", "suite", "training"]
@@ -194,8 +194,8 @@ def command(
     )
     if check.suite:
         print_results(check.suite, profiles=False)
-    table = target_table(None, None, check)
-    print_table(table.header, [row for row in table.rows if row[0] == "GPU"], "\nTargets")
+    if check.training:
+        print(check.training)
     for name, step in check.steps.items():
         print(f"{name}: {'passed' if step.passed else 'FAILED'} {step.error}".rstrip())
     note(f"Wrote {out}")

@@ -29,7 +29,7 @@ from colonformer_trt.export.profile import Profile
 from colonformer_trt.export.weights import find_weights
 from colonformer_trt.runtime.segmenter import Segmenter
 from measure_growth import command_cost
-from targets import CommandCosts
+from records import CommandCosts
 
 COMMANDS = "bench", "build", "data", "eval", "export", "info", "predict", "train", "verify"
 REPEATS = 5

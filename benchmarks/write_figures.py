@@ -1,6 +1,6 @@
-"""Rewrite the measured part of docs/benchmarks.md from the JSON in benchmarks/results/."""
+"""Rewrite the measured part of benchmarks/README.md from the JSON in benchmarks/results/."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,9 +11,9 @@ from colonformer_trt.bench.tables import about, remarks, result_tables
 from colonformer_trt.cli.app import run
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.files import atomic_file
-from colonformer_trt.report.table import TextTable
+from colonformer_trt.report.table import markdown
 from measure_growth import Growth, growth_table
-from targets import CommandCosts, GpuCheck, target_table
+from records import CommandCosts, GpuCheck
 
 T = TypeVar("T")
 
@@ -31,9 +31,9 @@ def with_figures(page: str, results: Path) -> str:
 
 
 def write_figures() -> None:
-    """Rewrite the figures in docs/benchmarks.md."""
+    """Rewrite the figures in benchmarks/README.md."""
     here = Path(__file__).resolve().parent
-    page = here.parent / "docs" / "benchmarks.md"
+    page = here / "README.md"
     text = with_figures(page.read_text(encoding="utf-8"), here / "results")
     with atomic_file(page) as partial:
         partial.write_text(text, encoding="utf-8")
@@ -50,20 +50,33 @@ def _blocks(folder: Path) -> Iterator[str]:
     cpu = _read(folder / "cpu.json", Benchmark)
     commands = _read(folder / "commands.json", CommandCosts)
     gpu = _read(folder / "gpu.json", GpuCheck)
-    yield from ("## Targets", _markdown(target_table(cpu, commands, gpu)))
-    if commands:
-        yield (
-            "The rows for `ctrt-predict`, `--help`, the first mask and exports come from "
-            f"`python benchmarks/time_commands.py`, on {commands.machine.cpu}, "
-            f"with {commands.frames}."
-        )
     yield "## On a CPU"
     yield from _benchmark(cpu, cpu.command) if cpu else ["Not measured."]
+    if commands:
+        yield from _commands(commands)
     if growth := _read(folder / "growth.json", Growth):
         table = growth_table(growth)
-        yield from (f"### {table.title}", _markdown(table), table.note)
+        yield from (f"### {table.title}", markdown(table), table.note)
     yield "## On a GPU"
     yield from _gpu_check(gpu) if gpu else ["Not measured."]
+
+
+def _commands(costs: CommandCosts) -> Iterator[str]:
+    figures = {
+        "`--help`, of the slowest command": (costs.help_seconds, 1, "s"),
+        "The first mask from an XXS bundle": (costs.first_mask_seconds, 1, "s"),
+        "`ctrt-predict` with S, for an image": (costs.predict_ms, 1, "ms"),
+        "Its network alone": (costs.network_ms, 1, "ms"),
+        "Peak memory, exporting L": (costs.export_bytes, 1e9, "GB"),
+        "The same in INT8, on 500 images": (costs.int8_bytes, 1e9, "GB"),
+    }
+    yield "### Whole commands"
+    yield "\n".join(
+        f"- {work}: {value / scale:.3g} {unit}"
+        for work, (value, scale, unit) in figures.items()
+        if value
+    )
+    yield f"From `python benchmarks/time_commands.py`, on {costs.machine.cpu}, with {costs.frames}."
 
 
 def _gpu_check(check: GpuCheck) -> Iterator[str]:
@@ -71,6 +84,8 @@ def _gpu_check(check: GpuCheck) -> Iterator[str]:
         yield from _benchmark(check.suite, check.command)
     else:
         yield f"`{check.command}` on {check.machine} gave no figures for the suite."
+    if check.training:
+        yield str(check.training)
     if tests := check.tests:
         yield (
             f"Of the `gpu` tests, {tests.passed} passed, {len(tests.failed)} failed and "
@@ -85,17 +100,9 @@ def _benchmark(results: Benchmark, command: str) -> Iterator[str]:
     facts = [("Command", f"`{command}`"), *about(results)]
     yield "\n".join(f"- {label}: {value}" for label, value in facts)
     for table in result_tables(results):
-        yield from filter(None, (f"### {table.title}", _markdown(table), table.note))
+        yield from filter(None, (f"### {table.title}", markdown(table), table.note))
     if lines := remarks(results):
         yield "\n".join(f"- {' '.join(line.split())}" for line in lines)
-
-
-def _markdown(table: TextTable) -> str:
-    def line(cells: Sequence[str]) -> str:
-        return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
-
-    rule = ["---" if index < table.labels else "--:" for index in range(len(table.header))]
-    return "\n".join(map(line, (table.header, rule, *table.rows)))
 
 
 if __name__ == "__main__":

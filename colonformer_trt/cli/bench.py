@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def command(
     models: Annotated[
         list[str] | None,
-        Argument(metavar="[MODEL]...", help="Bundles, checkpoints or XXS.", show_default=False),
+        Argument(metavar="[MODEL]...", help="Bundles, checkpoints, D or XXS.", show_default=False),
     ] = None,
     suite: Annotated[
         Path | None, Option(metavar="TOML", help="Export and measure a suite's models.")

@@ -22,7 +22,7 @@ def command(
     ] = None,
     models: Annotated[
         list[str] | None,
-        Argument(metavar="[MODEL]...", help="Bundles, checkpoints or XXS.", show_default=False),
+        Argument(metavar="[MODEL]...", help="Bundles, checkpoints, D or XXS.", show_default=False),
     ] = None,
     polyp_free: PolypFreeOption = None,
     groups: GroupsOption = None,

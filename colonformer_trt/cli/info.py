@@ -9,7 +9,7 @@ from colonformer_trt.cli.app import print_facts, run
 
 
 def command(
-    model: Annotated[str | None, typer.Argument(help="A bundle, a checkpoint or XXS.")] = None,
+    model: Annotated[str | None, typer.Argument(help="A bundle, a checkpoint, D or XXS.")] = None,
     json: Annotated[Path | None, typer.Option(help="Also write the facts to this file.")] = None,
 ) -> None:
     """Show a model's facts or, with no model, what this machine can do."""

@@ -49,7 +49,7 @@ def command(
         Option(
             "--model",
             metavar="MODEL",
-            help="A bundle or a checkpoint. [default: XXS, the demonstration model]",
+            help="A bundle, a checkpoint, D or XXS. [default: D]",
         ),
     ] = None,
     out: Annotated[Path, Option(metavar="DIR", help="Where results go.")] = Path("predictions"),

@@ -45,7 +45,7 @@ def command(
         str | None, Option(metavar="NAME|FILE", help="Pretrained weights: a hub name or a file.")
     ] = None,
     checkpoint: Annotated[
-        Path | None, Option(metavar="FILE", help="Start from this trained model: a file or XXS.")
+        Path | None, Option(metavar="FILE", help="Start from this trained model: a file, D or XXS.")
     ] = None,
     scratch: Annotated[bool, Option("--scratch", help="Start from random weights.")] = False,
     epochs: int | None = None,

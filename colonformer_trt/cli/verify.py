@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def command(
     bundle: Annotated[Path, Argument(metavar="BUNDLE", help="The bundle to check.")],
     reference: Annotated[
-        str, Option(metavar="MODEL", help="Its checkpoint, XXS, or an FP32 bundle.")
+        str, Option(metavar="MODEL", help="Its checkpoint, D or XXS, or an FP32 bundle.")
     ],
     data: Annotated[
         Path, Option(metavar="DIR", help="Images, a video, a labelled set, or a folder of sets.")

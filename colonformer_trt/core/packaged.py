@@ -5,7 +5,7 @@ from typing import Literal
 
 from colonformer_trt.core.errors import InputError
 
-DEFAULT_MODEL = "XXS"
+DEFAULT_MODEL = "D"
 
 _ROOT = Path(__file__).parents[1]
 _FOLDERS = {"recipe": "recipes", "experiment": "recipes/experiments", "profile": "profiles"}

@@ -118,7 +118,7 @@ class ColonFormer(nn.Module):
         """Load a trained network, in FP32, on the CPU and in eval mode.
 
         Args:
-            source: "XXS"; a checkpoint file, ours or the authors'; or a Hugging Face
+            source: "D" or "XXS"; a checkpoint file, ours or the authors'; or a Hugging Face
                 repository, "owner/name", that holds one as `model.safetensors`.
         """
         from colonformer_trt.model.pretrained import load_network

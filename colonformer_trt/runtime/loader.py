@@ -61,7 +61,7 @@ def locate_model(model: Model | None) -> "Path | ColonFormer":
     if not path.exists():
         raise InputError(
             f"There is no model at {name}. Give a bundle's folder, a checkpoint file, "
-            "or XXS for the packaged model."
+            "or the name of a packaged model: D or XXS."
         )
     if path.name in (GRAPH, ENGINE, MANIFEST) and (path.parent / MANIFEST).exists():
         raise InputError(f"{path} is one file of a bundle. Give the folder: {path.parent}")

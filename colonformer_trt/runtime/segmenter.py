@@ -36,13 +36,13 @@ T = TypeVar("T")
 
 
 class Segmenter:
-    """Runs a bundle, a checkpoint or, by default, the packaged model XXS.
+    """Runs a bundle, a checkpoint or, by default, the packaged model D.
 
         with Segmenter("bundles/L-fp16") as segment:
             mask = segment(frame).mask
 
     Args:
-        model: A bundle's folder, a checkpoint file, "XXS", or a live network, which is copied.
+        model: A bundle's folder, a checkpoint file, "D", "XXS", or a live network, which is copied.
         backend: "tensorrt", "onnxruntime", "torch", or on a GPU "compile" for torch.compile.
             "auto" runs a bundle's engine if there is a CUDA device, and a checkpoint in PyTorch.
             An engine that was built on a GPU needs one:

@@ -111,7 +111,24 @@ class Results:
             for each in self.settings
         ]
         sections = list(zip(self.tables, plots, strict=True))
-        write_page(self.page, __package__, "results.html", title=self.stem.name, sections=sections)
+        write_page(
+            self.page,
+            __package__,
+            "results.html",
+            title=self.stem.name,
+            headline=self._headline(),
+            sections=sections,
+        )
+
+    def _headline(self) -> str:
+        """The best of the user's models on the first test set."""
+        first = self.settings[0]
+        test = next(iter(first.tests))
+        dice = {method: own["dice"] for method, own in first.figures(test).items() if "dice" in own}
+        if not dice:
+            return first.title
+        best = max(dice, key=dice.__getitem__)
+        return f"{first.title}: {best} has a Dice of {dice[best]:.3f} on {test}."
 
     def _table(self, results: SettingResults) -> TextTable:
         columns = {

@@ -58,6 +58,7 @@ def write_log(folder: Path, history: Sequence[Epoch], facts: Sequence[tuple[str,
         __package__,
         "log.html",
         title=f"Training run {folder.resolve().name}",
+        headline="{}: {}.".format(*facts[-1]),
         summary=facts,
         curves=figure_uri(figure),
     )

@@ -3,7 +3,6 @@ import sys
 
 import msgspec
 import pytest
-from msgspec.structs import replace
 
 from colonformer_trt import CtrtError
 from colonformer_trt.bench.cases import Suite
@@ -14,8 +13,8 @@ from colonformer_trt.core.files import write_json
 from colonformer_trt.core.options import read_toml
 from colonformer_trt.export.profile import Profile
 from gpu_check import Step, run_steps, run_tests
-from targets import CommandCosts, GpuCheck, TrainingTimes, target_table
-from tests.bench.rows import MACHINE, UYVY, gain, results, row, steady
+from records import GpuCheck, TrainingTimes
+from tests.bench.rows import MACHINE, UYVY, gain, results, row
 from tests.support import ROOT
 from write_figures import BEGIN, END, with_figures
 
@@ -24,13 +23,8 @@ SCRIPTS = [each for each in sorted(BENCHMARKS.glob("*.py")) if "__main__" in eac
 HALF = {"on_gpu": True, "precision": "fp16", "frame": UYVY}
 
 
-def measured(cpu=None, commands=None, gpu=None):
-    rows = target_table(cpu, commands, gpu).rows
-    return {work: (text, met) for _, work, _, text, met in rows if text != "not measured"}
-
-
 def test_the_docs_hold_the_figures_in_the_results():
-    page = (ROOT / "docs" / "benchmarks.md").read_text(encoding="utf-8")
+    page = (BENCHMARKS / "README.md").read_text(encoding="utf-8")
     assert page == with_figures(page, BENCHMARKS / "results"), "run benchmarks/write_figures.py"
 
 
@@ -49,58 +43,13 @@ def test_every_script_starts(path, tmp_path):
 def test_figures_follow_the_results_and_leave_the_rest_of_the_page(tmp_path):
     empty = with_figures(f"Above\n{BEGIN}\nstale\n{END}\nBelow\n", tmp_path)
     assert empty.startswith("Above\n") and empty.endswith(f"{END}\nBelow\n")
-    assert "stale" not in empty and not measured()
+    assert "stale" not in empty and "Not measured" in empty
     rows = [row("ours|1"), row("stock", route="stock")]
     write_json(tmp_path / "cpu.json", results(rows, [gain("ours|1", "stock", 1.37)]))
     write_json(tmp_path / "gpu.json", GpuCheck("check", MACHINE, training=TrainingTimes(10, 25)))
     page = with_figures(empty, tmp_path)
-    assert "| 1.3× | 1.37× | yes |" in page and "| 2× | 2.50× (10.0 against 25.0 ms) | yes" in page
+    assert "| 1.37× |" in page and "10.0 ms, against 25.0" in page
     assert r"| ours\|1 |" in page and "Some CPU" in page and "`ctrt-bench made-up`" in page
-
-
-def test_cpu_targets_take_only_figures_that_fit_them():
-    rows = [
-        row("L", nodes=1300, host_bytes=1.2e9),
-        row("L stock", route="stock", nodes=2000),
-        row("L eager", route="eager"),
-        row("S", architecture="S"),
-        row("XS", architecture="XS", batch=4),
-        row("XS stock", architecture="XS", batch=4, route="stock"),
-    ]
-    gains = [gain("L", "L stock", 1.29), gain("L", "L eager", 3, same=False)]
-    cpu = results(rows, [*gains, gain("XS", "XS stock", 2)])
-    assert list(measured(cpu, CommandCosts(MACHINE, "", help_seconds=0.2)).values()) == [
-        ("1.29×", "no"),
-        ("1,300 against 2,000: 35% fewer", "no"),  # not a quarter fewer than 1,650
-        ("+5.0%", "yes"),
-        ("1.20 GB", "no"),
-        ("0.20 s", "yes"),
-    ]
-    assert not measured(results([row("S", architecture="S", marked_frames=0)]))
-
-
-def test_gpu_targets_are_judged_on_the_best_baseline_and_name_the_runtime():
-    rows = [
-        row("ours", route="checkpoint", frame_to_mask=steady(1.9), **HALF),
-        row("full", route="eager", **HALF | {"precision": "fp32"}),
-        row("half", route="eager", **HALF),
-    ]
-    gains = [gain("ours", "full", 9), gain("ours", "half", 7)]
-    check = GpuCheck("check", MACHINE, suite=results(rows, gains))
-    assert list(measured(gpu=check).values()) == [
-        ("9.00× over FP32, 7.00× over FP16 (a checkpoint in a CUDA graph)", "no"),
-        ("1.90 ms (a checkpoint in a CUDA graph)", "yes"),
-    ]
-    rows += [row("engine", **HALF), row("stock", route="stock", **HALF)]
-    suite = results(rows, [gain("engine", "stock", 1.1, frame=2.2)])
-    other = GpuCheck("check", replace(MACHINE, gpu="Orin (sm87)"), suite=suite)
-    assert list(measured(gpu=other).values()) == [("2.20× (a TensorRT engine)", "yes")]
-    rows.append(row("compiled", route="compile", **HALF))
-    suite = results(rows, [gain("engine", "compiled", 1.2, regions=2.1)])
-    assert list(measured(gpu=replace(other, suite=suite)).values()) == [
-        ("2.10× (a TensorRT engine)", "yes"),
-        ("1.20× (a TensorRT engine)", "no"),
-    ]
 
 
 @pytest.mark.parametrize(("int8_ms", "said"), [(11, True), (9.8, True), (8, False)])
@@ -129,14 +78,15 @@ def test_dice_is_set_against_fp32_of_the_same_weights():
     assert [cells[-1] for cells in table.rows] == ["-0.0250", "+0.0000", "–"]
 
 
-def test_the_report_has_both_plots_and_keeps_names_as_text(tmp_path):
+def test_the_report_has_its_plots_and_keeps_names_as_text(tmp_path):
     layers = Layer("decoder.top/Conv", "Conv", 3, 1), Layer("Reorder", "Reorder", 1, 2)
     rows = [row("<b>$x", dice={"set": 0.9}, layers=layers), row("b", dice={"set": 1})]
     write_report(results(rows[:1]), tmp_path / "alone.html")
-    assert "data:image/svg" not in (tmp_path / "alone.html").read_text(encoding="utf-8")
+    assert (tmp_path / "alone.html").read_text(encoding="utf-8").count("data:image/svg") == 1
     write_report(results(rows), tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert page.count("data:image/svg") == 2 and "75.0%" in page
+    assert page.count("data:image/svg") == 3 and "75.0%" in page
+    assert page.index("The fastest is") < page.index("<img") < page.index("<table")
     assert "&lt;b&gt;$x" in page and "<b>" not in page
 
 

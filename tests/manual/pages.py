@@ -5,7 +5,8 @@ import re
 from tests.support import ROOT
 
 README = ROOT / "README.md"
-PAGES = [README, *sorted(ROOT.glob("docs/*.md")), ROOT / "colonformer_trt/weights/README.md"]
+OTHERS = "colonformer_trt/weights/README.md", "benchmarks/README.md", "CONTRIBUTING.md"
+PAGES = [README, *sorted(ROOT.glob("docs/*.md")), *(ROOT / name for name in OTHERS)]
 
 
 def fenced(page):

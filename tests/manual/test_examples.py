@@ -24,9 +24,10 @@ STAND_INS = {
     r"ctrt-bench": "ctrt-bench --seconds 0.1 --no-compile",
     r"ctrt-train(?! --checkpoint)": "ctrt-train --scratch",
     r"ctrt-train": "ctrt-train --size 32 --epochs 1",
-    r"(split/train) --out runs": r"\1 --size 352 --batch 4 --out runs",
-    r"--variant D": "--variant D --size 28",
+    r"(split/train) --out runs": r"\1 --size 280 --batch 4 --out runs",
+    r"(ctrt-train .*--variant D)": r"\1 --size 28",
     r"(--teacher) runs/L/model.safetensors": r"\1 XXS",
+    r"ctrt-eval D XXS .* --polyp-free PolypFree.*": "true",
     r"--experiment": "--runs 1 --experiment",
     r"--nproc-per-node 4": "--standalone --local-addr 127.0.0.1 --nproc-per-node 2",
     r"/dev/video0 (.*) --show": r"case.mp4 --live --out live \1",
@@ -34,10 +35,9 @@ STAND_INS = {
 }
 # What the Python takes from the reader's own program.
 GIVEN = {
-    "deployment.md": "import numpy; frame = numpy.full((1080, 1920, 2), 128, numpy.uint8)",
-    "python.md": "import torch\n"
+    "python.md": "import numpy, torch; frame = numpy.full((1080, 1920, 2), 128, numpy.uint8)\n"
     "loader = [(torch.rand(2, 3, 64, 64), torch.rand(2, 1, 64, 64) > 0.5)]",
-    "video.md": "import cv2; from colonformer_trt import Segmenter; segment = Segmenter()\n"
+    "predict.md": "import cv2; from colonformer_trt import Segmenter; segment = Segmenter('XXS')\n"
     "capture = [(0, cv2.imread('photo.jpg'))]",
 }
 ON_THE_GPU = "stream=stream"  # tests/runtime makes this call where there is one

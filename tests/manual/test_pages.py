@@ -20,7 +20,7 @@ every_page = pytest.mark.parametrize("page", PAGES, ids=page_name)
 def commands(page):
     """Each `ctrt-` line, as its command's name and its arguments."""
     for code in blocks(page, "sh", ""):
-        for name, rest in re.findall(r"\bctrt-(\w+)(.*)", code.replace("\\\n", " ")):
+        for name, rest in re.findall(r"\bctrt-(\w+)([^&\n]*)", code.replace("\\\n", " ")):
             yield name, shlex.split(rest, comments=True)
 
 
@@ -59,7 +59,7 @@ def test_the_readmes_first_steps_run(ctrt, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     picture, lump = synthetic_scene(Size(500, 400), 0)
     cv2.imwrite("photo.jpg", picture[..., ::-1])
-    assert ("predict", ["photo.jpg"]) in commands(README)
+    assert ("predict", ["photo.jpg", "--model", "bundles/D-fp16"]) in commands(README)
     assert ctrt("predict", "photo.jpg").code == 0
     names = {}
     exec(blocks(README, "python")[0], names)

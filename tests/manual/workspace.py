@@ -30,6 +30,8 @@ def furnish(folder):
         calib = folder / "TrainDataset" if "int8" in name else None
         export("XXS", precision=name[2:], calib=calib, engine=False, out=folder / "bundles" / name)
     shutil.copytree(folder / "bundles/L-fp16", folder / "bundles/XXS-fp16")
+    scope = {"frame": "1920x1080", "pixel_format": "uyvy", "engine": False}
+    export("XXS", **scope, out=folder / "bundles/scope")
     predict(folder / "videos", folder / "bundles/L-fp32", folder / "predictions")
     return folder
 
