@@ -58,7 +58,7 @@ def weighted_f(probability: Map, polyp: Mask) -> float:
     _, nearest = cv2.distanceTransformWithLabels(
         outside, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
     )
-    spread = error[polyp][nearest - 1]  # each pixel takes the error of the nearest on the polyp
+    spread = error[polyp][nearest.astype(np.intp) - 1]  # that of the nearest pixel of the polyp
     smoothed = cv2.GaussianBlur(spread, (7, 7), 5, borderType=cv2.BORDER_CONSTANT)
     missed = float(np.minimum(error, smoothed)[polyp].sum())
     false = float((error * (2 - 0.5 ** (_distance_to(polyp) / 5)))[~polyp].sum())

@@ -287,7 +287,7 @@ def test_the_report_holds_the_evidence_and_names_stay_text(ctrt, lossy, referenc
     page = report.read_text()
     assert (lossy / MANIFEST).read_bytes() == before
     assert "FAILED: a CPU simulation of the INT8 graph" in page
-    assert page.count("data:image/jpeg") == 2
+    assert page.count("data:image/jpeg") == 2 * 4
     assert page.index("&lt;b&gt;x.png") < page.index("images/y.png")
     assert "<b>" not in page
     assert "<i>set" not in page
