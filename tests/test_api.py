@@ -177,7 +177,7 @@ def test_a_loop_of_ones_own_learns(loss):
     scenes = [synthetic_scene(Size(40, 40), seed) for seed in range(2)]
     images, masks = (torch.tensor(np.stack(each)) for each in zip(*scenes, strict=True))
     optimizer, losses = torch.optim.Adam(network.parameters(), 1e-3), []
-    for _ in range(12):
+    for _ in range(30):
         optimizer.zero_grad()
         maps = network(network.prepare(images.permute(0, 3, 1, 2)))
         losses.append(loss(maps, masks[:, None]))

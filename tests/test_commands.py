@@ -95,3 +95,16 @@ def test_onnx_runtime_is_told_not_to_report_before_it_is_imported():
     program = "import os, colonformer_trt; print(os.environ['ORT_DISABLE_TELEMETRY'])"
     variables = {name: value for name, value in os.environ.items() if not name.startswith("ORT_")}
     assert subprocess.check_output([sys.executable, "-c", program], env=variables).strip() == b"1"
+
+
+def test_a_reader_that_has_left_costs_no_file(tmp_path):
+    picture, lump = synthetic_scene(Size(64, 64), 0)
+    write_image(tmp_path / "images/a.png", picture)
+    write_image(tmp_path / "masks/a.png", lump)
+    options = "--data", tmp_path, "--predictions", tmp_path / "masks", "--table", tmp_path / "a.md"
+    program = "from colonformer_trt.cli.eval import main; main()"
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run([sys.executable, "-c", program, *options], stdout=writing, cwd=ROOT)
+    os.close(writing)
+    assert done.returncode == 0 and "1.000" in (tmp_path / "a.md").read_text(encoding="utf-8")

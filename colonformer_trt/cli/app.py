@@ -2,6 +2,7 @@
 
 import _thread
 import io
+import os
 import signal
 import sys
 import threading
@@ -9,7 +10,7 @@ import traceback
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -34,7 +35,7 @@ def run(command: Callable[..., object], arguments: Sequence[str] | None = None) 
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be Unicode
     try:
         _refuse_repeats(program.params, sys.argv[1:] if arguments is None else arguments)
-        with _imports_uninterrupted(), warnings.catch_warnings():
+        with _output_last(), _imports_uninterrupted(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: note(f"warning: {message}")
             program(arguments)
     except SystemExit as ending:
@@ -55,6 +56,24 @@ def run(command: Callable[..., object], arguments: Sequence[str] | None = None) 
 def _fail(message: str, code: int = 2) -> NoReturn:
     note(f"error: {message}")
     sys.exit(code)
+
+
+@contextmanager
+def _output_last() -> Iterator[None]:
+    """A reader that leaves early, as `head` does, must not cost a file or change the exit code."""
+    if sys.stdout.isatty():
+        yield
+        return
+    held = io.TextIOWrapper(io.BytesIO(), sys.stdout.encoding, "backslashreplace")
+    try:
+        with redirect_stdout(held):
+            yield
+    finally:
+        held.seek(0)
+        try:
+            print(held.read(), end="", flush=True)
+        except BrokenPipeError:  # Python would try again as it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextmanager

@@ -1,7 +1,5 @@
 """ctrt-predict: segment images, videos and cameras."""
 
-import io
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -117,8 +115,6 @@ def command(
 
 
 def _print_results(done: "Predictions") -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # for any file name
     if done.images or done.videos:
         print_facts([("Model", done.model)])
     if done.images:
