@@ -13,7 +13,7 @@ FORMAT_VERSION = 2
 MAX_BATCH = 64
 
 Precision = Literal["fp32", "fp16", "int8"]
-CalibrationMethod = Literal["minmax", "percentile", "entropy"]
+CalibrationMethod = Literal["minmax", "percentile", "entropy", "smooth"]
 EngineLibrary = Literal["tensorrt", "tensorrt_rtx"]
 
 INPUT_NAME = "frame"

@@ -58,7 +58,10 @@ def checked_graph(
     assert samples is not None
     limits = default_limits("int8") | settings.gate.given if checkpoint.info.trained else None
     quantizer = Quantizer(fp32.model, fp16.model, contract, samples)
-    model, int8, checks = quantizer.run(settings.calib_method, limits)
+    # DINOv2 depends on a few outlying channels, which one scale would clip or drown the rest in.
+    is_d = checkpoint.info.architecture.variant == "D"
+    method = settings.calib_method or ("smooth" if is_d else "percentile")
+    model, int8, checks = quantizer.run(method, limits)
     # A made-up frame may clip, so its right answer is the INT8 graph's own.
     frames = fp32.known_answer.frames
     known = Answer(frames, simulated_backend(model, contract).submit(list(frames))().logits)

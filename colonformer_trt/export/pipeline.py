@@ -102,7 +102,8 @@ def export(
         crop: The endoscope's picture: (x, y, w, h), "none", or "auto" to find it in `calib`.
         interlaced: Each frame holds two fields. Read only the top one.
         calib: Unlabelled images or video, to measure value ranges on. INT8 needs them.
-        calib_method: For INT8: "percentile" (the default), "minmax" or "entropy".
+        calib_method: For INT8: "smooth" (D's default), "percentile" (the others'), "minmax" or
+            "entropy".
         engine: False leaves the engine to `build_engine`.
         target: The GPU to build for, such as "sm86". The default is this machine's.
         data: Real frames on which to run the parity gate.

@@ -17,9 +17,15 @@ from colonformer_trt.evaluation.gate.agreement import Agreement
 from colonformer_trt.evaluation.gate.limits import breaches
 from colonformer_trt.evaluation.gate.models import simulated_backend
 from colonformer_trt.export.checks import Answer
-from colonformer_trt.graph.calibration import clipping_point, measure_histograms
+from colonformer_trt.graph.calibration import measure_peaks
 from colonformer_trt.graph.editing import serialize
-from colonformer_trt.graph.int8 import activation_names, eligible_layers, to_int8, with_switches
+from colonformer_trt.graph.int8 import (
+    Peak,
+    activation_names,
+    eligible_layers,
+    to_int8,
+    with_switches,
+)
 from colonformer_trt.graph.macs import node_macs
 from colonformer_trt.graph.session import cpu_session
 from colonformer_trt.runtime.onnx_backend import OnnxBackend
@@ -79,8 +85,8 @@ class Quantizer:
             self._answers = self._fp32_answers(limits["speck_margin"])
         inputs = activation_names(self._fp32, macs)
         batches = encode_batches(track(self._calibration, "Calibrating"), contract)
-        histograms = measure_histograms(self._fp32, set(inputs.values()), batches)
-        peaks = {layer: clipping_point(histograms[name], method) for layer, name in inputs.items()}
+        measured = measure_peaks(self._fp32, set(inputs.values()), batches, method)
+        peaks = {layer: measured[name] for layer, name in inputs.items()}
         returned, checks = self._search(peaks, macs, limits) if limits else ([], ())
         kept = {layer: peak for layer, peak in peaks.items() if layer not in returned}
         quantization = Quantization(
@@ -107,7 +113,7 @@ class Quantizer:
         return answers
 
     def _search(
-        self, peaks: dict[str, float], macs: dict[str, int], limits: dict[str, float]
+        self, peaks: dict[str, Peak], macs: dict[str, int], limits: dict[str, float]
     ) -> tuple[list[str], tuple[Check, ...]]:
         """The layers to return to FP16, and the check that the graph then passes."""
         trial = self._try(peaks, limits, 0)
@@ -131,7 +137,7 @@ class Quantizer:
             "Nothing was written. Use --fp16, another --calib-method, or more frames."
         )
 
-    def _try(self, peaks: dict[str, float], limits: dict[str, float], returned: float) -> _Trial:
+    def _try(self, peaks: dict[str, Peak], limits: dict[str, float], returned: float) -> _Trial:
         limits = _with_headroom(limits, returned)
         backend = simulated_backend(to_int8(self._fp16, peaks), self._contract)
         agreement, ranks = Agreement(self._contract, limits["speck_margin"]), []
@@ -154,7 +160,7 @@ class Quantizer:
         order = sorted(range(len(ranks)), key=ranks.__getitem__)
         return _Trial(check, [self._answers[index] for index in order])
 
-    def _sensitivity(self, peaks: dict[str, float], answers: list[Answer]) -> dict[str, float]:
+    def _sensitivity(self, peaks: dict[str, Peak], answers: list[Answer]) -> dict[str, float]:
         """How far each layer, alone in INT8, moves the logits that are near the threshold."""
         contract = self._contract
         session = cpu_session(serialize(with_switches(self._fp32, peaks)))

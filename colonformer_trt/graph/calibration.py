@@ -1,6 +1,6 @@
 """Measuring tensors on a stream of frames: their ranges for FP16, and where INT8 clips them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 import onnx_ir as ir
@@ -9,6 +9,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from colonformer_trt.core.manifest import CalibrationMethod
 from colonformer_trt.graph.editing import new_cast, new_node, serialize
+from colonformer_trt.graph.int8 import Peak
 from colonformer_trt.graph.session import cpu_session
 
 PERCENTILE = 99.999
@@ -21,26 +22,44 @@ MAGNITUDES = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float
 Histogram = NDArray[np.int64]
 
 
-def measure_histograms(
+def measure_peaks(
+    model: ir.Model,
+    names: Collection[str],
+    batches: Iterable[NDArray[np.uint8]],
+    method: CalibrationMethod,
+) -> dict[str, Peak]:
+    """Where INT8 clips each named tensor, from one pass. Memory stays flat."""
+    tensors = _magnitudes(model, names, batches)
+    if method == "smooth":
+        largest: dict[str, NDArray[np.uint16]] = {}
+        for name, bins in tensors:
+            top = bins.reshape(-1, bins.shape[-1]).max(0)
+            largest[name] = np.maximum(largest.get(name, top), top)
+        return {name: MAGNITUDES.take(bins, mode="clip") for name, bins in largest.items()}
+    histograms = {name: np.zeros(len(MAGNITUDES), np.int64) for name in names}
+    for name, bins in tensors:
+        histograms[name] += np.bincount(bins.ravel(), minlength=len(MAGNITUDES))[: len(MAGNITUDES)]
+    return {name: clipping_point(histogram, method) for name, histogram in histograms.items()}
+
+
+def _magnitudes(
     model: ir.Model, names: Collection[str], batches: Iterable[NDArray[np.uint8]]
-) -> dict[str, Histogram]:
-    """Count the magnitudes of the named tensors, in one pass. Memory stays flat."""
+) -> Iterator[tuple[str, NDArray[np.uint16]]]:
+    """Each named tensor of each batch, as places in MAGNITUDES."""
     probed = model.clone()
-    graph, histograms = probed.graph, {}
+    graph, found = probed.graph, []
     graph.outputs.clear()
     for node in list(graph):
         for value in node.outputs:
             if value.name in names:
                 node.append(cast := new_cast(value, ir.DataType.FLOAT16, f"{value.name}/probe"))
                 graph.outputs.extend(cast.outputs)
-                histograms[str(value.name)] = np.zeros(len(MAGNITUDES), np.int64)
+                found.append(str(value.name))
     session = cpu_session(serialize(RemoveUnusedNodesPass()(probed).model), as_written=True)
     for batch in batches:
         tensors = session.run(None, {graph.inputs[0].name: batch})
-        for histogram, tensor in zip(histograms.values(), tensors, strict=True):
-            by_sign = np.bincount(tensor.view(np.uint16).ravel(), minlength=1 << 16).reshape(2, -1)
-            histogram += by_sign.sum(0)[: len(histogram)]
-    return histograms
+        for name, tensor in zip(found, tensors, strict=True):
+            yield name, tensor.view(np.uint16) & 0x7FFF  # without the sign
 
 
 def clipping_point(histogram: Histogram, method: CalibrationMethod) -> float:

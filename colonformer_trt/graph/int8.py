@@ -12,6 +12,9 @@ from colonformer_trt.graph.half import HALF, SMALLEST_SAFE
 
 LARGEST_LEVEL = 127
 OUTPUT_CHANNEL_AXIS = {"Conv": 0, "MatMul": 1}
+MOST_SMOOTHING = 32  # either way, which keeps a dead channel's factor within FP16
+
+Peak = float | NDArray[np.float64]  # a tensor's, or one for each place along its last axis
 
 
 def eligible_layers(model: ir.Model) -> list[ir.Node]:
@@ -39,25 +42,29 @@ def activation_names(model: ir.Model, layers: Collection[str]) -> dict[str, str]
     return {str(n.name): str(_operands(n)[0].name) for n in model.graph if n.name in layers}
 
 
-def to_int8(model: ir.Model, peaks: Mapping[str, float]) -> ir.Model:
+def to_int8(model: ir.Model, peaks: Mapping[str, Peak]) -> ir.Model:
     """Return a copy in which the layers that `peaks` names read INT8, clipped at those peaks.
 
     Activations have one scale, and weights one for each output channel. Biases stay as they are.
+    A product whose input has a peak for each channel is smoothed first.
     """
     model = model.clone()
-    rounded: dict[ir.Value, ir.Value] = {}
-    for node in list(model.graph):
-        if node.name not in peaks:
-            continue
-        activation, weight = _operands(node)
-        if activation not in rounded:
-            rounded[activation] = _round(activation, np.array(peaks[str(node.name)]), node)
-        node.replace_input_with(0, rounded[activation])
-        node.replace_input_with(1, _round_weight(weight, node))
-    return model
+    readers: dict[tuple[ir.Value, str], list[ir.Node]] = {}
+    for node in model.graph:
+        if node.name in peaks:
+            readers.setdefault((_operands(node)[0], node.op_type), []).append(node)
+    for (activation, kind), layers in readers.items():
+        peak = np.array(peaks[str(layers[0].name)])
+        if peak.ndim and kind == "MatMul":
+            activation, peak = _smooth(activation, peak, layers)
+        rounded = _round(activation, np.array(peak.max()), layers[0])
+        for node in layers:
+            node.replace_input_with(0, rounded)
+            node.replace_input_with(1, _round_weight(_operands(node)[1], node))
+    return RemoveUnusedNodesPass()(model).model
 
 
-def with_switches(model: ir.Model, peaks: Mapping[str, float]) -> ir.Model:
+def with_switches(model: ir.Model, peaks: Mapping[str, Peak]) -> ir.Model:
     """Like `to_int8`, but each layer has a boolean input of its name that turns its INT8 on.
 
     One session can then try every layer alone.
@@ -91,6 +98,28 @@ def _operands(node: ir.Node) -> tuple[ir.Value, ir.Value]:
     activation, weight = node.inputs[:2]
     assert activation is not None and weight is not None
     return activation, weight
+
+
+def _smooth(
+    activation: ir.Value, peaks: NDArray[np.float64], layers: list[ir.Node]
+) -> tuple[ir.Value, NDArray[np.float64]]:
+    """Shrink each outlying channel, and grow its weights to match (SmoothQuant, Xiao et al., 2023).
+
+    Returns the smoothed activation and its peaks. Before rounding, the products are unchanged.
+    """
+    graph, dtype, name = layers[0].graph, activation.dtype, f"{layers[0].name}/smooth"
+    assert graph is not None and dtype is not None
+    weights = [np.asarray(_operands(node)[1].const_value, np.float64) for node in layers]
+    sizes = np.abs(np.hstack(weights)) + SMALLEST_SAFE
+    gains = np.sqrt((sizes / sizes.max(0)).max(1) / (peaks + SMALLEST_SAFE))
+    gains = (gains / np.median(gains)).clip(1 / MOST_SMOOTHING, MOST_SMOOTHING).astype(np.float16)
+    for node, weight in zip(layers, weights, strict=True):
+        grown = (weight / gains[:, None]).astype(dtype.numpy())
+        node.replace_input_with(1, new_constant(graph, f"{node.name}/smooth_weight", grown))
+    factors = new_constant(graph, f"{name}_gains", gains.astype(dtype.numpy()))
+    layers[0].prepend(product := new_node("Mul", [activation, factors], name, dtype))
+    product.outputs[0].shape = activation.shape
+    return product.outputs[0], peaks * gains
 
 
 def _round_weight(weight: ir.Value, user: ir.Node) -> ir.Value:

@@ -105,15 +105,13 @@ def test_masks_are_judged_on_frames_kept_from_calibration(int8, scenes):
 
 
 def ruin(monkeypatch, names):
-    measure = quantize.measure_histograms
+    measure = quantize.measure_peaks
 
     def ruined(*arguments):
-        histograms = measure(*arguments)
-        for name in names or histograms:
-            histograms[name][-1] += 1  # an outlier that leaves every real value at zero
-        return histograms
+        peaks = measure(*arguments)
+        return peaks | dict.fromkeys(names or peaks, 65504.0)  # leaves every real value at zero
 
-    monkeypatch.setattr(quantize, "measure_histograms", ruined)
+    monkeypatch.setattr(quantize, "measure_peaks", ruined)
 
 
 def test_a_harmful_layer_is_found_and_returned_to_fp16(graphs, scenes, monkeypatch):

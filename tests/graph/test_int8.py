@@ -2,7 +2,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from colonformer_trt.graph.calibration import clipping_point, measure_histograms
+from colonformer_trt.graph.calibration import clipping_point, measure_peaks
 from colonformer_trt.graph.editing import new_cast, new_constant, new_node, serialize
 from colonformer_trt.graph.int8 import to_int8, with_switches
 from colonformer_trt.graph.session import cpu_session
@@ -15,11 +15,11 @@ FRAME = RANDOM.integers(0, 256, (5, 6), np.uint8)
 PEAKS = {"a": 200.0, "b": 9000.0}
 
 
-def two_products():
+def two_products(weights=WEIGHTS):
     frame = ir.val("frame", ir.DataType.UINT8, FRAME.shape)
     cast = new_cast(frame, FLOAT, "cast")
     graph = ir.Graph([frame], [], nodes=[cast], opset_imports={"": 19}, name="test")
-    for name, weight in zip("ab", WEIGHTS, strict=True):
+    for name, weight in zip("ab", weights, strict=True):
         operands = [graph[-1].outputs[0], new_constant(graph, f"{name}_weight", weight)]
         graph.append(new_node("MatMul", operands, name, FLOAT))
     graph.append(new_node("Identity", [*graph[-1].outputs], "out", FLOAT))
@@ -49,11 +49,29 @@ def test_quantised_and_switched_graphs_round_as_int8_does(layers):
         np.testing.assert_allclose(found, by_hand(layers), rtol=1e-4, atol=0.05)
 
 
-def test_histograms_count_every_value_of_every_frame():
-    histograms = measure_histograms(two_products(), {"a:0"}, [FRAME // 2, FRAME, FRAME // 3])
-    assert histograms["a:0"].sum() == 3 * FRAME.size
-    peak = np.abs(FRAME @ WEIGHTS[0]).max()
-    assert clipping_point(histograms["a:0"], "minmax") == pytest.approx(peak, rel=1e-3)
+@pytest.mark.parametrize(("method", "axis"), [("minmax", None), ("smooth", 0)])
+def test_peaks_cover_every_frame(method, axis):
+    peaks = measure_peaks(two_products(), {"a:0"}, [FRAME // 2, FRAME, FRAME // 3], method)
+    assert peaks["a:0"] == pytest.approx(np.abs(FRAME @ WEIGHTS[0]).max(axis), rel=1e-3)
+
+
+def test_smoothing_keeps_the_channels_that_an_outlying_one_would_drown():
+    first, second = np.random.default_rng(1).normal(size=(2, 6, 6)).astype(np.float32)
+    first[:, 0] *= 50
+    second[0] /= 50
+    first[:, 1] = second[2] = 0  # a dead channel, and one that nothing reads
+    model, exact = two_products([first, second]), FRAME @ first @ second
+
+    def error(method, on=None):
+        peaks = {"b": measure_peaks(model, {"a:0"}, [FRAME], method)["a:0"]}
+        graph = to_int8(model, peaks) if on is None else with_switches(model, peaks)
+        feed = {"frame": FRAME} | ({} if on is None else {"b": np.array(on)})
+        (found,) = cpu_session(serialize(graph)).run(None, feed)
+        return np.abs(found - exact).max() / np.abs(exact).max()
+
+    assert error("smooth") < 0.03 < 0.1 < error("minmax")
+    assert error("smooth", on=True) == pytest.approx(error("smooth"), abs=1e-5)
+    assert error("smooth", on=False) < 1e-5
 
 
 def histogram_of(values):
