@@ -90,6 +90,9 @@ def thumbnails():
             for rows in (6, 9, 12, 32):
                 noise = random.normal(0, grain, (32, 32)) * (np.arange(32) < rows)[:, None]
                 yield np.float32(60 + slope * ramp + noise)
+    for middle in np.geomspace(0.1, 4, 24):  # a glow, with detail only at its rim
+        grain = np.pad(np.full((16, 16), middle), 8, constant_values=2)
+        yield np.float32(100 + 100 * ramp + random.normal(0, grain))
 
 
 class Step(NamedTuple):

@@ -12,6 +12,8 @@ from colonformer_trt.core.manifest import THUMBNAIL_CELLS
 _SHADING = 0.75, 12
 _LEAST_SHADED = 0.25  # of the cells. Tissue has about 0.65, and a screen 0.05
 _NOISE = 1.35  # twist over contrast. It is 1.6 where no cell resembles its neighbour
+_MIDDLE = np.s_[8:-8, 8:-8]  # a quarter of the cells, away from the rim's glare
+_LEAST_DETAIL = 0.01  # twist over level there. Tissue has about 0.05, and red-out 0.008
 
 
 def thumbnail_of(picture: NDArray[np.uint8]) -> NDArray[np.float32]:
@@ -24,13 +26,15 @@ def thumbnail_of(picture: NDArray[np.uint8]) -> NDArray[np.float32]:
 def has_picture(thumbnail: NDArray[np.float32]) -> bool:
     """Tissue is shaded in both directions almost everywhere.
 
-    The twist of four neighbouring cells, a − b − c + d, is zero on flat colours, bars and ramps,
-    and nearly so where the lens touches the wall.
+    The twist of four neighbouring cells, a − b − c + d, is zero on flat colours, bars and ramps.
+    A lens against the wall leaves a glow, with almost none in its middle.
     """
     across = thumbnail[:, 1:] - thumbnail[:, :-1]
     twist = np.abs(across[1:] - across[:-1])
     shaded = np.count_nonzero((twist > _SHADING[0]) & (twist < _SHADING[1]))
     if shaded < _LEAST_SHADED * twist.size:
+        return False
+    if cv2.mean(twist[_MIDDLE])[0] < _LEAST_DETAIL * cv2.mean(thumbnail[_MIDDLE])[0]:
         return False
     contrast = cv2.meanStdDev(thumbnail)[1].item()
     return cv2.mean(twist)[0] < _NOISE * contrast

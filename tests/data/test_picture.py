@@ -35,6 +35,14 @@ def wall():
     return np.uint8(np.exp(-x * x - y * y)[..., None] * (240, 80, 50))
 
 
+def red_out():
+    """The wall, with glare and an octagonal mask at its rim."""
+    y, x = np.mgrid[-1:1:576j, -1:1:720j]
+    glare = 200 * np.hypot(x, y) ** 8 * (1 + np.sin(9 * x) * np.sin(9 * y))
+    inside = np.abs(x) + np.abs(y) < 1.6
+    return np.uint8(((220, 110, 20) + glare[..., None]).clip(0, 255) * inside[..., None])
+
+
 PATTERNS = "smptebars", "smptehdbars", "pal100bars", "rgbtestsrc", "yuvtestsrc", "testsrc"
 SCREENS = {name: lambda name=name: pattern(name) for name in PATTERNS} | {
     "black": lambda: message(0, 0),
@@ -43,6 +51,7 @@ SCREENS = {name: lambda name=name: pattern(name) for name in PATTERNS} | {
     "a menu": lambda: message(40, 7),
     "snow": lambda: np.random.default_rng(1).integers(0, 256, (576, 720, 3), np.uint8),
     "a wall": wall,
+    "red-out": red_out,
 }
 
 
@@ -60,12 +69,18 @@ def test_a_synthetic_scene_has_one():
 
 @needs_shared
 def test_real_frames_have_one_even_at_half_the_light():
-    files = sorted(SHARED_DATA.rglob("*.jpg"))
+    files = sorted(set(SHARED_DATA.rglob("*.jpg")) - set(SHARED_DATA.rglob("seq17_*")))
     frames = list(
         map(read_image, [file for file in files if "mask" not in str(file).lower()][::12])
     )
     for divisor in (1, 2):
         assert np.mean([judged(frame // divisor) for frame in frames]) >= 0.995
+
+
+@needs_shared
+def test_most_frames_of_real_red_out_have_none():
+    found = [judged(read_image(file)) for file in SHARED_DATA.rglob("seq17_*")]
+    assert len(found) == 44 and np.mean(found) < 0.25
 
 
 def test_a_bright_panel_is_not_taken_for_the_picture_of_a_still():
