@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from colonformer_trt.report.table import TextTable
 
 _INPUTS = "data", "calib", "groups", "labels", "model", "reference"
-_INTERRUPTED = 130
+INTERRUPTED = 130
 
 
 def run(command: Callable[..., object], arguments: Sequence[str] | None = None) -> None:
@@ -39,7 +39,7 @@ def run(command: Callable[..., object], arguments: Sequence[str] | None = None) 
             warnings.showwarning = lambda message, *_: note(f"warning: {message}")
             program(arguments)
     except SystemExit as ending:
-        if ending.code == _INTERRUPTED:
+        if ending.code == INTERRUPTED:
             note("Stopped.")
         raise
     except CtrtError as error:

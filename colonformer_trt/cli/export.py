@@ -28,7 +28,8 @@ def command(
         Path | None, Option(help="Unlabelled images or a video, to measure value ranges on.")
     ] = None,
     calib_method: Annotated[
-        str | None, Option(help="For INT8: minmax, percentile or entropy. [default: percentile]")
+        str | None,
+        Option(help="For INT8: smooth (D's default), percentile (the others'), minmax or entropy."),
     ] = None,
     size: Annotated[
         str | None, Option(help="The network's size, 352 or WxH. [default: the checkpoint's]")
@@ -45,7 +46,7 @@ def command(
         str | None,
         Option(
             help="bt601-limited, bt601-full, bt709-limited or bt709-full. "
-            "[default: bt709-limited above 576 rows, else bt601-limited]"
+            "[default: bt709-limited for HD, else bt601-limited]"
         ),
     ] = None,
     crop: Annotated[

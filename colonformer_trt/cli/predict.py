@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from colonformer_trt.cli.app import print_facts, print_table, run
+from colonformer_trt.cli.app import INTERRUPTED, print_facts, print_table, run
 
 if TYPE_CHECKING:
     from colonformer_trt.runtime.predict.images import ImageSummary
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from colonformer_trt.runtime.predict.summary import VideoSummary
 
 MOST_ROWS = 20
-INTERRUPTED = 130
 
 AlarmOption = Annotated[
     str | None,

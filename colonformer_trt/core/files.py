@@ -31,6 +31,11 @@ def short_hash(path: Path) -> str:
     return sha256(path)[:16]
 
 
+def absolute(path: Path | str) -> Path:
+    """With no `..` left. Unlike with `resolve`, a link keeps its own name and place."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
 def read_text(path: Path) -> str:
     """A text file of the user's."""
     try:

@@ -189,6 +189,11 @@ class FrameFormat(Record, frozen=True):
         return " ".join(filter(None, (str(self.size), self.pixel_format, self.color, scan, crop)))
 
 
+def is_hd(size: Size) -> bool:
+    """Players take untagged video of such a size for BT.709, and any other for BT.601."""
+    return size.width >= 1280 or size.height > 576
+
+
 def luma_weights(color: Color) -> tuple[float, float, float]:
     """The shares of red, green and blue in luma."""
     red, blue = (0.299, 0.114) if color.startswith("bt601") else (0.2126, 0.0722)

@@ -174,7 +174,7 @@ def read_coco(file: Path, images: Sequence[Path]) -> Annotations:
     # Roboflow adds a parent class, named after the project, that nothing belongs to.
     used, parents = (
         {a.category_id for a in coco.annotations},
-        {c.supercategory for c in coco.categories},
+        {c.supercategory for c in coco.categories if c.supercategory != c.name},
     )
     classes = [c.name for c in coco.categories if c.id in used or c.name not in parents]
 

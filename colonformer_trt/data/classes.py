@@ -18,18 +18,23 @@ _VOC_VOID = (224, 224, 192)
 
 
 def choose_classes(
-    classes: Sequence[str], declared: Declaration, folder: Path
+    classes: Sequence[str], declared: Declaration, folder: Path, beside: Collection[str] = ()
 ) -> tuple[set[str], set[str]]:
-    """The polyp's classes, and the ignored ones."""
+    """The polyp's classes, and the ignored ones. `beside` are those of the neighbouring sets."""
+    every = {*classes, *beside}
 
     def named(values: Collection[Value]) -> set[str]:
-        return {name for name in classes if _plain(name) in {_plain(str(v)) for v in values}}
+        return {name for name in every if _plain(name) in {_plain(str(v)) for v in values}}
 
     ignored = named([*declared.ignored_values, _IGNORED])
-    candidates = [name for name in classes if name not in ignored | named(_BACKGROUND)]
+    drawn = every - ignored - named(_BACKGROUND)
+    candidates = [name for name in classes if name in drawn]
     polyp = named(declared.polyp_values or _POLYP)
-    if not polyp and not declared.polyp_values and len(candidates) <= 1:
-        return set(candidates), ignored
+    if not declared.polyp_values and polyp.isdisjoint(classes):
+        # One patient's folder may show only a snare, so a lone class must be alone in all.
+        if not candidates or len(set(map(_plain, drawn))) == 1:
+            return set(candidates), ignored
+        polyp = set()
     if not polyp:
         wanted = name_some(declared.polyp_values) or "polyp"
         raise InputError(

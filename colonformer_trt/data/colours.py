@@ -36,11 +36,12 @@ def class_colours(pixels: NDArray[np.uint8], lossy: bool) -> list[Colour]:
     return _as_rgb(regions + _other_hues(samples, level, lossy, regions))
 
 
-def is_near(first: Colour, second: Colour) -> bool:
+def is_near(first: Colour, second: Colour, lossy: bool = True) -> bool:
     """Whether only noise or a soft edge parts them. Dim values are class numbers, and exact."""
     if min(max(first), max(second)) <= NOISE:
         return first == second
-    return max(abs(a - b) for a, b in zip(first, second, strict=True)) <= 2 * NOISE
+    gap = max(abs(a - b) for a, b in zip(first, second, strict=True))
+    return gap <= (2 * NOISE if lossy else NOISE)
 
 
 def _as_rgb(colours: list[list[int]]) -> list[Colour]:

@@ -1,16 +1,19 @@
 """Data sets: images paired with their labels, checked before any long work."""
 
-import os
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from colonformer_trt.core.errors import InputError, name_some
+from colonformer_trt.core.files import absolute
 from colonformer_trt.data.annotations import Outlines
+from colonformer_trt.data.colours import Colour
 from colonformer_trt.data.declaration import how_to_declare
 from colonformer_trt.data.groups import with_declared_groups
 from colonformer_trt.data.headers import FORMATS, read_header, turned
-from colonformer_trt.data.labelling import Paired, label_samples, pair_layout
+from colonformer_trt.data.labelling import Paired, class_names, label_samples, pair_layout
 from colonformer_trt.data.layouts import Layout, find_layouts
+from colonformer_trt.data.masks import check_class_number
 from colonformer_trt.data.pairing import Pairing, describe_ambiguous
 from colonformer_trt.data.samples import DataSet, Sample
 
@@ -44,16 +47,14 @@ def find_frames(folder: Path | str) -> list[DataSet]:
     layouts = _layouts(root)
     if any(each.masks for each in layouts):
         raise InputError(f"{root} holds masks. Give it as --data, or give only its images.")
-    return [
-        with_declared_groups(
-            DataSet(
-                _name(each.folder, root),
-                [Sample(file.stem, file, None, group=each.group) for file in each.images],
-            ),
-            each.folder,
+    sets = [
+        DataSet(
+            _name(each.folder, root),
+            [Sample(file.stem, file, None, group=each.group) for file in each.images],
         )
         for each in layouts
     ]
+    return with_declared_groups(sets, [each.folder for each in layouts])
 
 
 def find_images(folder: Path | str) -> list[Path]:
@@ -81,20 +82,21 @@ def find_sets(folder: Path | str, *, strict: bool = False) -> list[FoundSet]:
             if strict:
                 _check_pairing(paired)
             wholes.setdefault(layout.whole or paired.layout.folder, []).append(paired)
-    found = []
+    found, numbers = [], dict[Colour, Path]()
+    names = class_names(chain(*wholes.values()))
     for clips in wholes.values():
         try:
-            samples, meaning, unclear = *label_samples(clips), None
+            samples, meaning, unclear = *label_samples(clips, names), None
+            check_class_number(next((s.labels for s in chain(*samples)), None), numbers)
         except InputError as error:
             samples, meaning, unclear = list(map(_unlabelled, clips)), "unclear", error
         for (layout, pairing, _), own in zip(clips, samples, strict=True):
             whole = _name(layout.whole, root) if layout.whole and len(layouts) > 1 else None
-            dataset = with_declared_groups(
-                DataSet(_name(layout.folder, root), own, whole), layout.folder
-            )
+            dataset = DataSet(_name(layout.folder, root), own, whole)
             found.append(FoundSet(dataset, layout.folder, pairing, meaning, unclear))
             unclear = None  # once for all its clips
-    return found
+    sets = with_declared_groups([each.dataset for each in found], [each.folder for each in found])
+    return [each._replace(dataset=own) for each, own in zip(found, sets, strict=True)]
 
 
 def _unlabelled(paired: Paired) -> list[Sample]:
@@ -113,7 +115,7 @@ def _layouts(folder: Path) -> list[Layout]:
 
 def _name(folder: Path, root: Path) -> str:
     if folder == root:
-        return Path(os.path.abspath(root)).name  # noqa: PTH100 (a link keeps its own name)
+        return absolute(root).name
     return folder.relative_to(root).as_posix()
 
 

@@ -1,6 +1,5 @@
 """`dataset.toml`: what a user declares about a set, where its files do not say."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,6 +7,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.files import absolute
 from colonformer_trt.core.options import Record, read_toml
 
 DECLARATION = "dataset.toml"
@@ -49,7 +49,7 @@ class Declaration(Record, frozen=True):
         return self.ignore if isinstance(self.ignore, tuple) else (self.ignore,)
 
     def is_polyp_free(self, folder: Path) -> bool:
-        return any(_absolute(folder).is_relative_to(each) for each in self.polyp_free)
+        return any(absolute(folder).is_relative_to(each) for each in self.polyp_free)
 
 
 def declared_in(folder: Path) -> Declaration | None:
@@ -63,21 +63,17 @@ def declared_in(folder: Path) -> Declaration | None:
             raise InputError(f"{file} names {name}, and {folder / name} does not exist.")
     return replace(
         found,
-        polyp_free=tuple(str(_absolute(folder / name)) for name in free),
+        polyp_free=tuple(str(absolute(folder / name)) for name in free),
         groups=found.groups and str(folder / found.groups),
     )
 
 
 def declared_for(folder: Path) -> Declaration:
     """The nearest file in or above `folder`, so that a part of a set reads as the whole does."""
-    folder = _absolute(folder)
+    folder = absolute(folder)
     return next(filter(None, map(declared_in, (folder, *folder.parents))), Declaration())
 
 
 def how_to_declare(folder: Path, *lines: str) -> str:
     """The end of an error's message."""
     return "\n    ".join([f"Say so in {folder / DECLARATION}, such as:", *lines])
-
-
-def _absolute(path: Path) -> Path:
-    return Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its own place)

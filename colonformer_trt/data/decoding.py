@@ -14,7 +14,7 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError
-from colonformer_trt.core.frames import Box, Color, Size
+from colonformer_trt.core.frames import Box, Color, Size, is_hd
 from colonformer_trt.data.pixels import resize, yuv_to_rgb
 
 # Ours, and FFmpeg's names for them.
@@ -116,10 +116,9 @@ def _deinterlaced(frames: Iterator[Frame]) -> Iterator[Frame]:
 
 
 def _matrix(frame: av.VideoFrame) -> int:
-    """With no tag, players take HD for BT.709."""
     if frame.colorspace != _UNTAGGED:
         return frame.colorspace
-    return _BT709 if frame.width >= 1280 or frame.height > 576 else _BT601
+    return _BT709 if is_hd(Size(frame.width, frame.height)) else _BT601
 
 
 def _color(frame: av.VideoFrame) -> Any:

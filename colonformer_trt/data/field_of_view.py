@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.frames import Box, FrameFormat, Size
+from colonformer_trt.data.colours import brightest_channel
 from colonformer_trt.data.footage import find_footage
 from colonformer_trt.data.images import read_image
 from colonformer_trt.data.iteration import evenly
@@ -162,7 +163,7 @@ def rough_size(size: Size) -> Size:
 def shows_tissue(frame: NDArray[np.uint8]) -> bool:
     """Whether any large lit part of it has a picture, however wide the border."""
     small = resize(frame, rough_size(Size.of(frame)))
-    stats = _solid_regions(_lit(_level(small)))[2][1:]
+    stats = _solid_regions(_lit(brightest_channel(small)))[2][1:]
     large = stats[stats[:, cv2.CC_STAT_AREA] > _LEAST_MOVED_SHARE * small[..., 0].size]
     return any(has_picture(thumbnail_of(small[Box(*box).slices])) for box in large[:, :4].tolist())
 
@@ -175,7 +176,7 @@ class Survey:
         self._previous: tuple[NDArray[np.uint8], NDArray[np.bool_]] | None = None
 
     def add(self, frame: NDArray[np.uint8]) -> None:
-        lit = _lit(level := _level(frame))
+        lit = _lit(level := brightest_channel(frame))
         if self._previous is None:
             self._low = self._high = level
             # How often it is lit; stays lit from one sample to the next; and changes as it does.
@@ -231,11 +232,6 @@ def _solid_regions(lit: NDArray[np.bool_]) -> tuple[int, NDArray[Any], NDArray[A
     brush = np.ones((min(lit.shape) // 100 * 2 + 3,) * 2, np.uint8)
     solid = cv2.morphologyEx(lit.view(np.uint8), cv2.MORPH_OPEN, brush)
     return cv2.connectedComponentsWithStats(solid, connectivity=4)[:3]
-
-
-def _level(frame: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    red, green, blue = cv2.split(frame)
-    return np.asarray(cv2.max(cv2.max(red, green), blue))
 
 
 def _lit(level: NDArray[np.uint8]) -> NDArray[np.bool_]:

@@ -1,13 +1,9 @@
 """Patients, videos and centres: which frames must stay on one side of a split."""
 
-import csv
-import io
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 
@@ -15,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError, name_some, warn
-from colonformer_trt.core.files import read_text
+from colonformer_trt.core.files import absolute
+from colonformer_trt.core.sheets import read_sheet
 from colonformer_trt.core.text import folded
 from colonformer_trt.data.declaration import declared_for
 from colonformer_trt.data.samples import DataSet, Sample
@@ -33,7 +30,7 @@ def with_groups(datasets: Sequence[DataSet], file: Path | str | None) -> list[Da
     if file is None:
         return list(datasets)
     file = Path(file)
-    rows = _read_rows(read_text(file), file)
+    rows = _read_rows(file)
     owners: dict[_Key, Path] = {}
 
     def grouped(sample: Sample) -> Sample:
@@ -61,8 +58,14 @@ def with_groups(datasets: Sequence[DataSet], file: Path | str | None) -> list[Da
     return result
 
 
-def with_declared_groups(dataset: DataSet, folder: Path) -> DataSet:
-    return with_groups([dataset], declared_for(folder).groups)[0]
+def with_declared_groups(datasets: Sequence[DataSet], folders: Sequence[Path]) -> list[DataSet]:
+    """Sets that share a file are matched with it together, so a row that fits two is refused."""
+    files = [declared_for(folder).groups for folder in folders]
+    grouped = {}
+    for file in dict.fromkeys(files):
+        sharing = [each for each, own in zip(datasets, files, strict=True) if own == file]
+        grouped[file] = iter(with_groups(sharing, file))
+    return [next(grouped[file]) for file in files]
 
 
 def group_numbers(samples: Sequence[Sample]) -> NDArray[np.intp] | None:
@@ -115,7 +118,7 @@ def groups_on_several_sides(datasets: Sequence[DataSet]) -> dict[str, list[str]]
 
 def _keys(image: Path) -> Iterator[tuple[_Key, bool]]:
     """What a row may call this image, the most exact first, and whether that names a file."""
-    parts = tuple(map(folded, Path(os.path.abspath(image)).parts[1:]))  # noqa: PTH100
+    parts = tuple(map(folded, absolute(image).parts[1:]))
     for start in range(len(parts)):
         yield parts[start:], True
         yield (*parts[start:-1], folded(image.stem)), True
@@ -123,40 +126,20 @@ def _keys(image: Path) -> Iterator[tuple[_Key, bool]]:
         yield from ((parts[start:end], False) for start in range(end))
 
 
-@lru_cache(maxsize=1)  # each clip of a set asks for the same file
-def _read_rows(text: str, file: Path) -> dict[_Key, str]:
-    for delimiter in ",;\t":
-        reader = csv.reader(
-            io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True
-        )
-        lines = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
-        try:
-            header = next((row for row in lines if _columns(row)), None)
-        except csv.Error:  # it may be sound with another delimiter
-            continue
-        if not header or not (columns := _columns(header)):
-            continue
-        rows: dict[_Key, str] = {}
-        try:
-            for row in lines:
-                where = f"{file}, line {reader.line_num},"
-                if any(row[len(header) :]):
-                    raise InputError(f"{where} has more cells than headings.")
-                name, group = ((row + [""] * len(header))[column] for column in columns)
-                key = tuple(
-                    part for part in re.split(r"[/\\]", folded(name)) if part not in ("", ".")
-                )
-                group = " ".join(folded(group).split())
-                if not key or group in _NO_GROUP or "\n" in name:
-                    raise InputError(f"{where} needs both an image and its group.")
-                if rows.setdefault(key, group) != group:
-                    raise InputError(f"{where} gives {name} a second group.")
-        except csv.Error as error:
-            raise InputError(
-                f"{file}, line {reader.line_num}, is not valid CSV: {error}."
-            ) from None
-        return rows
-    raise InputError(f"{file} needs a header with the columns image and patient, or group.")
+def _read_rows(file: Path) -> dict[_Key, str]:
+    header, lines = read_sheet(file, _columns)
+    if not (columns := _columns(header)):
+        raise InputError(f"{file} needs a header with the columns image and patient, or group.")
+    rows: dict[_Key, str] = {}
+    for line, row in lines.items():
+        name, group = (row[column] for column in columns)
+        key = tuple(part for part in re.split(r"[/\\]", folded(name)) if part not in ("", "."))
+        group = " ".join(folded(group).split())
+        if not key or group in _NO_GROUP or "\n" in name:
+            raise InputError(f"{file}, line {line}, needs both an image and its group.")
+        if rows.setdefault(key, group) != group:
+            raise InputError(f"{file}, line {line}, gives {name} a second group.")
+    return rows
 
 
 def _columns(header: list[str]) -> tuple[int, int] | None:

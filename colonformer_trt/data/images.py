@@ -19,7 +19,7 @@ from colonformer_trt.data.jpeg import decode_jpeg
 IMAGE_SUFFIXES = frozenset(
     (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".ppm", ".pgm")
 )
-_DEEPEST_UNSCALED = 12  # bits
+_DEEPEST_UNSCALED = 14  # bits
 
 
 def is_image(path: Path | str) -> bool:
@@ -62,7 +62,7 @@ def read_image(path: Path) -> NDArray[np.uint8]:
 
 
 def _depth(path: Path, peak: int) -> int:
-    """Of the values in a 16-bit file. Those of a 10- or 12-bit camera would read as black."""
+    """Of the values in a 16-bit file. Those of a 10- to 14-bit camera would read as dark."""
     declared, used = declared_for(path.parent).bits, peak.bit_length()
     if declared and used > declared:
         raise InputError(f"{path} holds {used}-bit values, and {DECLARATION} says {declared}.")

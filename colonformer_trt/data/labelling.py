@@ -1,6 +1,6 @@
 """From a set's paired files to samples: what its labels mean, and which way they lie."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -65,8 +65,15 @@ def pair_layout(layout: Layout) -> Iterator[Paired]:
         yield Paired(layout, found.pairing, found)
 
 
-def label_samples(clips: Sequence[Paired]) -> tuple[list[list[Sample]], str]:
-    """The samples of a set, clip by clip, and in words what counts as polyp."""
+def class_names(clips: Iterable[Paired]) -> list[str]:
+    return list({name: None for c in clips if c.annotations for name in c.annotations.classes})
+
+
+def label_samples(clips: Sequence[Paired], beside: Sequence[str]) -> tuple[list[list[Sample]], str]:
+    """The samples of a set, clip by clip, and in words what counts as polyp.
+
+    `beside` are the class names of all the sets that were found with it.
+    """
     first = clips[0].layout
     folder = first.whole or first.folder
     declared = declared_for(first.folder)
@@ -78,13 +85,13 @@ def label_samples(clips: Sequence[Paired]) -> tuple[list[list[Sample]], str]:
     if not masks:
         return [[] for _ in clips], ""
     if clips[0].annotations:
-        classes = list(
-            {name: None for c in clips if c.annotations for name in c.annotations.classes}
-        )
-        polyp, ignored = choose_classes(classes, declared, folder)
+        classes = class_names(clips)
+        polyp, ignored = choose_classes(classes, declared, folder, beside)
         samples = [list(_outlined(clip, polyp, ignored, declared, folder)) for clip in clips]
         others = [name for name in classes if name not in polyp]
-        meaning = ", ".join(sorted(polyp)) + (f" (not {', '.join(others)})" if others else "")
+        meaning = ", ".join(sorted(polyp.intersection(classes) or polyp)) + (
+            f" (not {', '.join(others)})" if others else ""
+        )
     else:
         colours, ignore = mask_colours(folder, declared)
         try:

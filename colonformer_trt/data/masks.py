@@ -40,7 +40,7 @@ class Truth(NamedTuple):
 
 @dataclass(frozen=True)
 class MaskValues:
-    """What a set's masks mean. Unless `declared`, they hold one colour on black, and no other."""
+    """What a set's masks mean. Unless `declared`, one colour on black is all that counts."""
 
     folder: Path  # the set's
     polyp: tuple[Colour, ...] = (WHITE,)
@@ -52,10 +52,13 @@ class MaskValues:
         if self.declared:
             return self._by_nearest(pixels, colours, lossy)
         (own,) = self.polyp
-        if colours and not is_near(colours[0], own):
+        colours = [c for c in colours if not any(is_near(c, each) for each in self.ignore)]
+        if colours and not is_near(colours[0], own, lossy):
             colours.insert(0, own)
         if len(colours) > 1:
             raise _unclear(self.folder, f"{path} has, with the rest of its set,", colours)
+        if self.ignore:
+            return self._by_nearest(pixels, [], lossy)
         level = brightest_channel(pixels)
         peak = max(colours[0] if colours else own)
         if peak >= _BRIGHT:
@@ -130,7 +133,16 @@ def decide_values(
             "The values found are that and 0. Which is the polyp? "
             + how_to_declare(folder, "polyp = [0]")
         )
-    return MaskValues(folder, tuple(found or [fallback]), tuple(ignore), declared=bool(ignore))
+    return MaskValues(folder, tuple(found or [fallback]), tuple(ignore))
+
+
+def check_class_number(values: object, seen: dict[Colour, Path]) -> None:
+    """Neighbouring sets whose masks hold only 1 and only 2 show two classes, not two styles."""
+    if isinstance(values, MaskValues) and not values.declared and max(values.polyp[0]) <= NOISE:
+        seen.setdefault(values.polyp[0], values.folder)
+        if len(seen) > 1:
+            subject = f"The masks of {name_some(list(seen.values()))} have"
+            raise _unclear(values.folder.parent, subject, sorted(seen))
 
 
 def _speck_colour(pixels: Pixels, lossy: bool) -> Colour:
@@ -221,8 +233,10 @@ def _eight_bit(pixels: Pixels) -> NDArray[np.uint8]:
     peak = float(pixels.max())
     if pixels.dtype.kind == "f" and peak <= 1:
         full = 1.0
-    else:  # a deep file may hold 8-, 12- or 16-bit values
-        full = 255.0 if peak <= 255 else 2.0 ** int(peak).bit_length() - 1
+    elif (pixels[pixels > 255] == peak).all():  # 8-bit values, and at most one deep one
+        full, pixels = 255.0, np.minimum(pixels, np.uint8(255))
+    else:  # 12- or 16-bit values
+        full = 2.0 ** int(peak).bit_length() - 1
     return np.rint(pixels * (255 / full)).astype(np.uint8)
 
 

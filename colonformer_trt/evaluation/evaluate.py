@@ -10,7 +10,7 @@ import numpy as np
 
 from colonformer_trt.core.bundle import MANIFEST
 from colonformer_trt.core.errors import InputError, name_some, warn
-from colonformer_trt.core.files import short_hash
+from colonformer_trt.core.files import absolute, short_hash
 from colonformer_trt.core.manifest import check_threshold
 from colonformer_trt.core.options import choose
 from colonformer_trt.core.progress import track
@@ -230,7 +230,7 @@ def _short_names(models: Sequence[Model]) -> list[str]:
     for index, model in enumerate(models):
         if not isinstance(model, Path | str) and sources[index] in alike:
             sources[index] += f" ({index + 1})"  # live networks go by their place in the list
-    paths = [Path(os.path.abspath(source)).parts for source in sources]  # noqa: PTH100
+    paths = [absolute(source).parts for source in sources]
     if repeated := _repeated(str(Path(*parts)) for parts in paths):
         raise InputError(f"{name_some(repeated)} is given twice.")
 

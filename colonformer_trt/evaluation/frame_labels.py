@@ -1,7 +1,5 @@
 """Which frames of a video show which polyp, and where: from CSV files, or REAL-Colon's XML."""
 
-import csv
-import io
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -14,6 +12,7 @@ from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError
 from colonformer_trt.core.frames import Box
+from colonformer_trt.core.sheets import read_sheet
 from colonformer_trt.data.images import list_visible
 
 _SPELLINGS = {
@@ -221,42 +220,17 @@ def _frame(text: str) -> int:
 
 def _rows(file: Path) -> Iterator[tuple[int, dict[str, str], dict[str, str]]]:
     """Each row below the header: its line number, its known columns, and the others."""
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{file} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    for delimiter in ",;\t":
-        reader = csv.reader(
-            io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True
+    header, rows = read_sheet(file, lambda row: "first" in map(_column, row))
+    if not header:
+        raise InputError(
+            f"{file} has no header that names the frames. Use the columns frame,polyp "
+            "or start_frame,end_frame, with video and polyp_id if you need them."
         )
-        rows = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
-        try:
-            header = next((row for row in rows if "first" in map(_column, row)), None)
-        except csv.Error:  # it may be sound with another delimiter
-            continue
-        if header is None:
-            continue
-        places, line = _places(header, file), reader.line_num
-        unknown = [place for place, text in enumerate(header) if text and not _column(text)]
-        try:
-            for row in rows:
-                line = reader.line_num
-                if any(row[len(header) :]):
-                    raise InputError(f"{file}, line {line}: more cells than headings.")
-                row += [""] * (len(header) - len(row))
-                known = {column: row[place] for column, place in places.items()}
-                yield line, known, {header[place]: row[place] for place in unknown}
-        except csv.Error as error:
-            raise InputError(
-                f"{file}, line {line + 1}: check its quotation marks ({error})."
-            ) from None
-        return
-    raise InputError(
-        f"{file} has no header that names the frames. Use the columns frame,polyp "
-        "or start_frame,end_frame, with video and polyp_id if you need them."
-    )
+    places = _places(header, file)
+    unknown = [place for place, text in enumerate(header) if text and not _column(text)]
+    for line, row in rows.items():
+        known = {column: row[place] for column, place in places.items()}
+        yield line, known, {header[place]: row[place] for place in unknown}
 
 
 def _column(heading: str) -> str | None:

@@ -6,7 +6,15 @@ from typing import Any
 import msgspec
 
 from colonformer_trt.core.errors import InputError
-from colonformer_trt.core.frames import YUV_FORMATS, Box, Color, FrameFormat, PixelFormat, Size
+from colonformer_trt.core.frames import (
+    YUV_FORMATS,
+    Box,
+    Color,
+    FrameFormat,
+    PixelFormat,
+    Size,
+    is_hd,
+)
 from colonformer_trt.core.manifest import CalibrationMethod, Contract, Precision, make_contract
 from colonformer_trt.core.options import Record, convert, read_toml
 from colonformer_trt.core.packaged import settings_file
@@ -29,7 +37,7 @@ class Profile(Record, frozen=True):
     threshold: float = 0.5
     engine: bool = True
     target: str | None = None
-    calib_method: CalibrationMethod = "percentile"
+    calib_method: CalibrationMethod | None = None
     gate: GateLimits = GateLimits()
 
     @classmethod
@@ -67,8 +75,7 @@ class Profile(Record, frozen=True):
         layout = self.pixel_format or "rgb"
         color = self.color
         if color is None and layout in YUV_FORMATS:
-            # What V4L2 and video players assume of untagged video.
-            color = "bt709-limited" if size.height > 576 else "bt601-limited"
+            color = "bt709-limited" if is_hd(size) else "bt601-limited"
         crop = None if self.crop is None or self.crop == "none" else Box.parse(self.crop)
         if crop == size.whole:
             crop = None

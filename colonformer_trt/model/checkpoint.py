@@ -29,7 +29,6 @@ class Checkpoint:
     info: WeightsInfo
     sha256: str | None = None
     format_version: int = FORMAT_VERSION
-    trained_on: frozenset[str] = frozenset()  # each training image's `short_hash`
 
     @property
     def shared_origin(self) -> str:
@@ -60,11 +59,11 @@ def save_checkpoint(
 
 def network_sha256(network: ColonFormer) -> str:
     """The hash of the file that `network.save` would write."""
-    return hashlib.sha256(_serialised(network, network.info)).hexdigest()
+    return hashlib.sha256(_serialised(network, network.info, False, network.trained_on)).hexdigest()
 
 
 def _serialised(
-    network: ColonFormer, info: WeightsInfo, half: bool = False, trained_on: Iterable[str] = ()
+    network: ColonFormer, info: WeightsInfo, half: bool, trained_on: Iterable[str]
 ) -> bytes:
     def stored(tensor: Tensor) -> Tensor:
         tensor = tensor.detach().cpu().contiguous()
@@ -86,7 +85,7 @@ def load_checkpoint(source: Path | str | ColonFormer) -> Checkpoint:
             network = _filled(source.info, source.state_dict())
         except InputError as error:
             raise InputError(f"Cannot use this network: {error}") from None
-        digest = network_sha256(source)
+        network.trained_on, digest = source.trained_on, network_sha256(source)
         return Checkpoint(network, source.info, source.file_hashes.get(digest, digest))
     path = Path(source)
     tensors, metadata = read_tensors(path)
@@ -102,7 +101,8 @@ def load_checkpoint(source: Path | str | ColonFormer) -> Checkpoint:
         network = _filled(replace(info, origin=origin), tensors)
     except InputError as error:
         raise InputError(f"Cannot use {path}: {error}") from None
-    return Checkpoint(network, info, digest, header.format_version, frozenset(header.trained_on))
+    network.trained_on = frozenset(header.trained_on)
+    return Checkpoint(network, info, digest, header.format_version)
 
 
 def _check_plain(network: torch.nn.Module) -> None:

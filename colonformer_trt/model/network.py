@@ -51,6 +51,7 @@ class ColonFormer(nn.Module):
         self.info = WeightsInfo(architecture, origin, DATA_LICENCE, shape, *IMAGENET_SCALING)
         # While the weights are as they were loaded, the gate knows them by their file's hash.
         self.file_hashes: dict[str, str] = {}
+        self.trained_on: frozenset[str] = frozenset()  # each training image's `short_hash`
         self._given_size = None if size is None else shape
         self._has_default_scaling = isinstance(variant, str)
         self.register_state_dict_post_hook(_store_info)
@@ -146,7 +147,7 @@ class ColonFormer(nn.Module):
         from colonformer_trt.model.checkpoint import load_checkpoint, save_checkpoint
 
         load_checkpoint(self)  # raises if the file would not load
-        save_checkpoint(path, self, self.info)
+        save_checkpoint(path, self, self.info, trained_on=self.trained_on)
 
 
 def _store_info(network: ColonFormer, _tensors: object, _prefix: str, metadata: Any) -> None:

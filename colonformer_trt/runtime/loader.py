@@ -119,7 +119,7 @@ def load_model(
     running = torch_backend(
         checkpoint, make_contract(checkpoint.info, size), compile=backend == "compile"
     )
-    return Loaded(running, checkpoint.info, None, checkpoint.sha256, checkpoint.trained_on)
+    return Loaded(running, checkpoint.info, None, checkpoint.sha256, checkpoint.network.trained_on)
 
 
 def runs_engine(bundle: Bundle, backend: str = "auto") -> bool:

@@ -304,9 +304,9 @@ def _images_seen(job: _Job) -> set[str]:
     data, recipe = job.data, job.recipe
     numbers = {*data.others.tolist(), *data.polyp_free.tolist()} - {*data.unlabelled.tolist()}
     seen = {short_hash(data.samples[number].image) for number in numbers}
-    if recipe.start == "checkpoint" and not job.live_start:
+    if recipe.start == "checkpoint":
         with suppress(InputError):  # a resumed run no longer needs that file
-            seen |= open_checkpoint(recipe.weights).trained_on
+            seen |= (job.live_start or open_checkpoint(recipe.weights)).network.trained_on
     return seen
 
 

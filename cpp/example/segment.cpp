@@ -158,6 +158,8 @@ void run(const Options& options) {
   const File target = open_masks(options.masks);
   FILE* report = options.masks == "-" ? stderr : stdout;
   std::fprintf(stderr, "%s, %s\n", format.c_str(), contract.description);
+  std::fprintf(stderr, "Model %s has %s its gate\n", contract.model_sha256,
+               contract.passed_gate ? "passed" : "not passed");
 
   const colonformer::Frame frame{contract.width,
                                  contract.height,

@@ -155,7 +155,8 @@ void read_contract(const json& contract, Bundle& bundle) {
       read_tensor(outputs.at(3), Dtype::int32, {batch})};
   if (outputs.size() == 5) {
     bundle.tensors.push_back(
-        read_tensor(outputs.at(4), Dtype::float32, {batch, kThumbnailCells, kThumbnailCells}));
+        read_tensor(outputs.at(4), Dtype::float32,
+                    {batch, COLONFORMER_THUMBNAIL_CELLS, COLONFORMER_THUMBNAIL_CELLS}));
   }
 }
 
@@ -242,10 +243,14 @@ void refuse_if_barred(const fs::path& folder, const json& checks) {
   }
 }
 
-bool passed_latest_gate(const json& checks) {
+void read_latest_gate(const json& manifest, Bundle& bundle) {
+  const json &checks = manifest.at("checks"), &files = manifest.at("files");
   const auto is_gate = [](const json& check) { return check.at("name") == "Parity gate"; };
   const auto latest = std::find_if(checks.rbegin(), checks.rend(), is_gate);
-  return latest != checks.rend() && latest->at("passed").get<bool>();
+  if (latest == checks.rend()) return;
+  bundle.contract.passed_gate = latest->at("passed").get<bool>();
+  bundle.gate_ran_engine =
+      files.contains(kEngine) && latest->at("engine_sha256") == files.at(kEngine);
 }
 
 Bundle read_bundle(const fs::path& folder) {
@@ -269,7 +274,7 @@ Bundle read_bundle(const fs::path& folder) {
          "Export again with --checkpoint, or train with ctrt-train.");
   }
   refuse_if_barred(folder, manifest.at("checks"));
-  bundle.contract.passed_gate = passed_latest_gate(manifest.at("checks"));
+  read_latest_gate(manifest, bundle);
   manifest.at("files").at(kGraph).get_to(bundle.model_sha256);
   return bundle;
 }

@@ -18,8 +18,6 @@ inline constexpr const char* kKnownThumbnail = "known_thumbnail.bin";
 inline constexpr const char* kExportAgain =
     "Copy the bundle again, or make it again with ctrt-export.";
 
-inline constexpr int kThumbnailCells = 32;  // on each side
-
 enum class Dtype { uint8, int32, float32 };
 
 struct Tensor {
@@ -60,6 +58,7 @@ struct Bundle {
   std::filesystem::path folder;
   colonformer_contract contract{};  // without its backend, description and hash
   std::string model_sha256;
+  bool gate_ran_engine = false;  // the latest gate, on the engine that is there now
   std::vector<Tensor> tensors;
   double known_answer_tolerance = 0;
   std::optional<EngineInfo> engine;

@@ -1,4 +1,4 @@
-// The same files as colonformer_trt/engine/cache.py. A cache only saves time, so nothing here
+// The same files as colonformer_trt/engine/library.py. A cache only saves time, so nothing here
 // fails.
 #pragma once
 

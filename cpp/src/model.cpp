@@ -74,6 +74,9 @@ Model::Model(const Bundle& bundle, colonformer_backend wanted)
       unread_(contract_.batch) {
   contract_.backend = choose_backend(bundle, wanted);
   backend_ = open_backend(bundle, contract_.backend);
+  if (contract_.backend == COLONFORMER_BACKEND_TENSORRT && !bundle.gate_ran_engine) {
+    contract_.passed_gate = 0;
+  }
   description_ = backend_->description();
   contract_.description = description_.c_str();
   model_sha256_ = bundle.model_sha256;

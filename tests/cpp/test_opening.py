@@ -6,10 +6,10 @@ import shutil
 import numpy as np
 import pytest
 
-from colonformer_trt.core.bundle import ENGINE, GRAPH, KNOWN_LOGITS
+from colonformer_trt.core.bundle import ENGINE, GRAPH, KNOWN_LOGITS, Bundle
 from colonformer_trt.core.manifest import EngineInfo
 from tests import opening
-from tests.bundles import BARRING, NV12, noise, reseal, spoil_output, write_toy_bundle
+from tests.bundles import BARRING, NV12, gate_run, noise, reseal, spoil_output, write_toy_bundle
 from tests.cpp.programs import on_stand_in, run, succeed
 from tests.gate.toy import LARGE, scene, toy_bundle
 
@@ -136,3 +136,14 @@ def test_an_engine_for_another_gpu_is_never_passed_over(build, refused, bundle):
     if "tensorrt" not in build.backends:
         pytest.skip("the C++ library is built without tensorrt")
     refused(bundle, UNAVAILABLE, "built for sm1, and this GPU is", "ctrt-build")
+
+
+def test_only_a_gate_that_ran_the_engine_counts_for_it(build, backend, toy, tmp_path):
+    path = shutil.copytree(toy / "bundle", tmp_path / "bundle")
+    own = Bundle.open(path).manifest.files.get(ENGINE)
+    for engine in (None, "an earlier engine", own):
+        reseal(path, checks=(gate_run(True, engine_sha256=engine),))
+        log = run(
+            build.example, path, "-", "--backend", backend, stdin=noise(NV12).tobytes()
+        ).stderr
+        assert ("has passed its gate" in log) == (backend == "onnxruntime" or engine == own)

@@ -17,7 +17,7 @@ from colonformer_trt.core.frames import Size
 from colonformer_trt.data.annotations import Outlines, RunLengths
 from colonformer_trt.data.datasets import find_datasets, find_images
 from tests.data.files import disc, paint, save, scene, seeded
-from tests.data.tools import POLYP, TOOL, TOOLS, write_coco, write_yolo
+from tests.data.tools import POLYP, TOOL, TOOLS, write_coco, write_labelme, write_yolo
 
 NOTHING = np.zeros_like(POLYP)
 
@@ -171,4 +171,21 @@ def test_labelme_circles_masks_and_boxes(tmp_path):
     assert np.count_nonzero(masks(tmp_path)[0] != disc()) < 15
     edit(tmp_path / "0.json", lambda file: file["shapes"][0].update(shape_type="rectangle"))
     with pytest.raises(InputError, match="rectangle"):
+        masks(tmp_path)
+
+
+def test_a_patient_with_only_a_snare_has_no_polyp(tmp_path):
+    write_labelme(tmp_path / "A", ["snare", "polyp"])
+    write_labelme(tmp_path / "B", ["snare", "snare"])
+    with pytest.raises(InputError, match="B has the classes snare, and none is called polyp"):
+        masks(tmp_path)
+    (tmp_path / "dataset.toml").write_text('polyp = "polyp"\npolyp_free = ["B"]')
+    np.testing.assert_array_equal(masks(tmp_path), [POLYP] + [NOTHING] * 5)
+
+
+def test_a_class_that_is_its_own_parent_is_still_a_class(tmp_path):
+    file = write_coco(tmp_path, ["snare", "polyp"])
+    edit(file, lambda coco: coco["categories"][1].update(supercategory="polyp"))
+    edit(file, lambda coco: coco["annotations"].pop(0))
+    with pytest.raises(InputError, match=r"No image of .* has a polyp"):
         masks(tmp_path)

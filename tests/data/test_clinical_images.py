@@ -42,7 +42,7 @@ def test_no_patient_field_reaches_an_output_or_an_error(ctrt, small_bundle, tmp_
     assert not any(b"SURNAME" in each for each in (*written, (done.out + done.err).encode()))
 
 
-@pytest.mark.parametrize("bits", [10, 12])
+@pytest.mark.parametrize("bits", [10, 12, 14])
 def test_unscaled_data_is_refused_until_its_depth_is_declared(tmp_path, bits):
     cv2.imwrite(str(path := tmp_path / "a.png"), PICTURE[..., ::-1].astype(np.uint16) << bits - 8)
     with pytest.raises(InputError, match=rf"(?s){bits}-bit.*bits = {bits}"):

@@ -51,7 +51,7 @@ def test_a_list_as_users_save_it(tmp_path, text):
         ("image,patient\nset,1\nc,\n", "line 3, needs both"),
         ("image,patient\nset,1\nc,2\nc,3", "line 4, gives c a second group"),
         ("image,patient\nset,1\nc,Smith, J", "more cells"),
-        ('image,patient\nset,"1\nc,2\n', "not valid CSV"),
+        ('image,patient\nset,"1\nc,2\n', "line 2: check its quotation marks"),
         ("image,patient,patient id\nset,1,1", "Keep one"),
         ("a.jpg,1\nc.jpg,2", "needs a header"),
         ("image,patient\nset,1\nc,2".encode("utf-16"), "not UTF-8"),
@@ -182,3 +182,14 @@ def test_from_a_coco_export_to_a_gated_bundle_and_a_score_on_unseen_patients(ctr
     assert scores["set"]["dice"] > 0.6 and scores["set"]["intervals_resample"] == "2 groups"
     assert scores["normal"]["polyp_free_images"] == 2
     assert json.loads(Path("runs/XXS/run.json").read_text())["validation_by_group"]
+
+
+def test_a_declared_row_that_fits_an_image_in_each_set_is_refused(tmp_path):
+    for patient in "12":
+        for frame in "12":
+            for kind in ("images", "masks"):
+                save(tmp_path / patient / kind / f"{frame}.png", paint(np.eye(8, dtype=bool)))
+    (tmp_path / "groups.csv").write_text("folder,patient\n1,P1\n2,P2\n")
+    (tmp_path / "dataset.toml").write_text('groups = "groups.csv"')
+    with pytest.raises(InputError, match="could be"):
+        find_datasets(tmp_path)

@@ -216,3 +216,28 @@ def test_ignored_pixels_have_no_gradient(loss, ignored):
     logits = torch.tensor(ignored * 5.0, dtype=torch.float32)[None, None].requires_grad_()
     loss([logits], masks).backward()
     assert np.array_equal(logits.grad[0, 0] == 0, ignored)
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "declared"), [(1, 255, "ignore = [128]"), (50, 100, None)]
+)
+def test_an_odd_level_outside_the_sample_is_refused(tmp_path, monkeypatch, usual, odd, declared):
+    monkeypatch.setattr(mask_files, "SAMPLED", 1)
+    write(tmp_path, paint(LEFT, usual), paint(LEFT, usual), paint(RIGHT, odd), declared=declared)
+    with pytest.raises(InputError, match=r"2\.png has, with the rest of its set, several"):
+        read(tmp_path)
+
+
+def test_two_class_numbers_in_two_folders_are_two_classes(tmp_path):
+    write(tmp_path / "A", paint(LEFT, 1))
+    write(tmp_path / "B", paint(RIGHT, 255))
+    np.testing.assert_array_equal(read(tmp_path), [LEFT, RIGHT])
+    write(tmp_path / "B", paint(RIGHT, 2))
+    with pytest.raises(InputError, match=r"several class colours \(1, 2\)"):
+        read(tmp_path)
+
+
+def test_a_16_bit_void_leaves_class_numbers_alone(tmp_path):
+    mask = LEFT * np.uint16(1) + RIGHT * np.uint16(65535)
+    write(tmp_path, mask, declared="polyp = 1\nignore = [255]")
+    np.testing.assert_array_equal(read(tmp_path), [LEFT])

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from colonformer_trt import CtrtWarning, InputError, Segmenter, evaluate, train
+from colonformer_trt import ColonFormer, CtrtWarning, InputError, Segmenter, evaluate, train
 from colonformer_trt.evaluation import measures
 from colonformer_trt.evaluation.metrics import paired_p_value
 from colonformer_trt.evaluation.protocols import Prediction, score
@@ -134,5 +134,8 @@ def test_scoring_on_training_images_is_warned_of_even_after_fine_tuning(tmp_path
         polyps.write_set(tmp_path / name, count)
     start = train(tmp_path / "second", polyps.TOY.changed(epochs=1), tmp_path / "a").checkpoint
     tuned = train(tmp_path / "first", polyps.TOY, tmp_path / "b", checkpoint=start, epochs=1)
-    with pytest.warns(CtrtWarning, match="trained on 9 of the 9 images in second"):
-        evaluate(tuned.checkpoint, tmp_path / "second")
+    live = ColonFormer.from_pretrained(tuned.checkpoint)
+    live.save(copy := tmp_path / "copy.safetensors")
+    for model in (tuned.checkpoint, live, copy):
+        with pytest.warns(CtrtWarning, match="trained on 9 of the 9 images in second"):
+            evaluate(model, tmp_path / "second")

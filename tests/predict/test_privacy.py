@@ -1,6 +1,7 @@
 import os
 import shutil
 import threading
+import time
 from pathlib import Path
 
 import cv2
@@ -15,6 +16,7 @@ from tests.predict.runs import (
     VIEW,
     needs_pipes,
     results,
+    states,
 )
 from tests.video.doubles import (
     SIZE,
@@ -72,3 +74,24 @@ def test_a_screen_with_no_picture_is_not_shown(predict, script):
     assert (
         max(last[40:].max(), read_image(OUT / "overlays/card.jpg")[50:90, 30:120].min(2).max()) < 60
     )
+
+
+def card():
+    (screen,) = pictures("-")
+    return cv2.putText(screen, "DOE", (60, 80), cv2.FONT_HERSHEY_PLAIN, 2, (255, 255, 255))
+
+
+@pytest.mark.parametrize("frame", [None, FrameFormat(SIZE, crop=VIEW)], ids=str)
+def test_a_crop_does_not_make_a_screen_a_picture(predict, monkeypatch, frame):
+    use_blue_finder(monkeypatch, frame=frame)
+    write_image(Path("card.png"), card())
+    assert predict("card.png", *([] if frame else ["--crop", str(VIEW)])).code == 0
+    assert read_image(OUT / "overlays/card.jpg")[50:90, 60:130].min(2).max() < 60
+
+
+def test_a_screen_is_not_shown_when_its_result_is_late(predict, monkeypatch):
+    use_blue_finder(monkeypatch, before_each=lambda: time.sleep(0.05))
+    save_video(Path("case.mp4"), [card()] * 3)
+    predict("case.mp4", "--live", "--crop", str(VIEW), "--alarm", "stale_ms=10")
+    shown = [each.rgb()[50:90, 60:130].max() for each in VideoFile(OUT / "overlays/case.mp4")]
+    assert set(states()) == {"s"} and max(shown) < 60

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from colonformer_trt import InputError
+from colonformer_trt.data.images import write_image
 from colonformer_trt.data.video import VideoFile
 from colonformer_trt.runtime.predict import run
 from tests.predict.runs import (
@@ -22,6 +23,7 @@ from tests.predict.runs import (
 from tests.support import ROOT
 from tests.video.doubles import (
     blue_finder,
+    picture,
     use_blue_finder,
 )
 
@@ -118,3 +120,25 @@ def test_an_unfinished_run_is_done_again(predict, monkeypatch):
     stop_at(monkeypatch, 10)
     assert predict(video("P" * 60)).code == 130
     assert (predict("case.mp4").code, len(lines()), summary()["complete"]) == (0, 60, True)
+
+
+@pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_bytes(b"")])
+@pytest.mark.parametrize(
+    "name", ["case.jsonl", "overlays/case.mp4", "masks/still.png", "overlays/still.jpg"]
+)
+def test_a_rerun_remakes_a_file_that_is_gone_or_empty(predict, name, lose):
+    write_image(Path("still.png"), picture())
+    predict(video("PPP"), "still.png")
+    before = results()[OUT / name]
+    lose(OUT / name)
+    assert predict("case.mp4", "still.png").code == 0
+    assert results()[OUT / name] == before
+
+
+def test_results_that_a_power_cut_left_empty_are_remade(predict):
+    write_image(Path("still.png"), picture())
+    predict("still.png")
+    before = results()
+    for path in before:
+        path.write_bytes(b"")
+    assert (predict("still.png").code, results()) == (0, before)

@@ -83,10 +83,12 @@ class OutputFolder:
             self._check_free(sources)
             yield
 
-    def is_done(self, source: Source) -> bool:
-        """After `holding`: whether an identical run has finished this video."""
-        record = _Record.read(self.video_files(source)[2] / EVENTS_JSON)
-        return not self.overwrite and record is not None and record.complete
+    def is_done(self, source: Source, *, overlays: bool) -> bool:
+        """After `holding`: whether all of an identical, finished run's results are here."""
+        lines, overlay, events = self.video_files(source)
+        record = _Record.read(events / EVENTS_JSON)
+        is_whole = is_written(lines) and (is_written(overlay) or not overlays)
+        return not self.overwrite and record is not None and record.complete and is_whole
 
     def clear(self, source: Source) -> None:
         """After `holding`: remove earlier results, so that none is mistaken for a new one."""
@@ -99,7 +101,7 @@ class OutputFolder:
         for source in sources:
             files = self._files(source)
             folders |= {path.parent for path in files}
-            if taken := list(filter(os.path.lexists, files)):
+            if taken := list(filter(is_written, files)):
                 record = _Record.read(files[-1])
                 if record is None or inputs & set(map(os.path.realpath, taken)):
                     foreign += taken
@@ -136,6 +138,11 @@ class OutputFolder:
             for path in list_images(folder)
             if path.suffix != ".png" and path.with_suffix(".png") in masks
         ]
+
+
+def is_written(path: Path) -> bool:
+    """A power cut can leave a new file empty. With nothing to keep, it counts as absent."""
+    return os.path.lexists(path) and path.lstat().st_size > 0
 
 
 def is_partial(lines: Path) -> bool:

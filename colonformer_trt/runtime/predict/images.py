@@ -17,7 +17,7 @@ from colonformer_trt.data.images import read_image, write_image
 from colonformer_trt.data.iteration import read_ahead
 from colonformer_trt.runtime.fitting import Fitted, fit
 from colonformer_trt.runtime.overlay import describe, draw_result
-from colonformer_trt.runtime.predict.folder import OutputFolder
+from colonformer_trt.runtime.predict.folder import OutputFolder, is_written
 from colonformer_trt.runtime.predict.sources import Source
 from colonformer_trt.runtime.result import Detection, Result
 from colonformer_trt.runtime.segmenter import Segmenter
@@ -72,6 +72,8 @@ def predict_images(
             folder.clear(source)
         if isinstance(result, CheckFailed):
             return CheckFailed(f"{source.address}: {result}")
+        if picture is not None and result.has_picture is False and not full_frame:
+            picture = blank_outside(picture, None)  # such a screen may be the patient's details
         _write(folder, source, picture, result, segment)
         found = result.score, result.share, result.detections
         return ImageSummary(source, *found, bool(result.has_picture))
@@ -111,11 +113,12 @@ def _write(
         **describe(result),
     }
     # An identical run adds only what is missing, so a mask that was corrected by hand stays.
-    if not regions.exists():
+    if not is_written(regions):
         with atomic_file(regions, durable=False) as partial:
             partial.write_text(json.dumps(record) + "\n")
-    if not mask.exists():
+    if not is_written(mask):
         write_image(mask, result.mask)
-    if picture is not None and not overlay.exists():
-        draw_result(picture, result)
+    if picture is not None and not is_written(overlay):
+        if result.has_picture is not False:
+            draw_result(picture, result)
         write_image(overlay, picture)

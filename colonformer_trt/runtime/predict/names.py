@@ -5,6 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from colonformer_trt.core.text import folded
+
 
 class File(NamedTuple):
     address: str
@@ -15,18 +17,18 @@ class File(NamedTuple):
 def result_names(files: Collection[File]) -> list[str]:
     """Stems. Where those clash, folders tell files apart, then suffixes, then numbers."""
     homes: dict[str, str] = {}
-    clash = any(homes.setdefault(stem.casefold(), folder) != folder for _, folder, stem in files)
+    clash = any(homes.setdefault(folded(stem), folder) != folder for _, folder, stem in files)
     prefixes = _telling_parts({file.folder for file in files}) if clash else {}
     short = [prefixes.get(file.folder, "") + file.stem for file in files]
-    uses = Counter(name.casefold() for name in short)
+    uses = Counter(folded(name) for name in short)
     names, taken = [], set()
     for file, name in zip(files, short, strict=True):
-        unique = name = name + Path(file.address).suffix if uses[name.casefold()] > 1 else name
+        unique = name = name + Path(file.address).suffix if uses[folded(name)] > 1 else name
         number = 1
-        while unique.casefold() in taken:  # many file systems ignore letter case
+        while folded(unique) in taken:
             number += 1
             unique = f"{name}-{number}"
-        taken.add(unique.casefold())
+        taken.add(folded(unique))
         names.append(unique)
     return names
 

@@ -210,7 +210,7 @@ def _video(
             full_frame=options.full_frame,
             overlay=f"overlays/{source.name}.mp4" if options.overlays else None,
         )
-        if folder.is_done(source):
+        if folder.is_done(source, overlays=options.overlays):
             files = None
             note(f"{folder.path} has an identical run's results for {source.name}. They are kept.")
         else:

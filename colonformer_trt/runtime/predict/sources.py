@@ -1,6 +1,5 @@
 """What the user asked to predict: images, videos, folders of them, or a camera."""
 
-import os
 import re
 import sys
 import time
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from colonformer_trt.core.errors import InputError, name_some
+from colonformer_trt.core.files import absolute
 from colonformer_trt.core.progress import note
 from colonformer_trt.data.images import is_image, list_images, list_visible
 from colonformer_trt.data.layouts import find_layouts
@@ -51,13 +51,13 @@ def find_sources(given: Iterable[Path | str], *, frame_folders: bool = False) ->
             continue
         if frame_folders and (folders := _frame_folders(Path(address))):
             for path in folders:
-                place = Path(os.path.abspath(path))  # noqa: PTH100 (keeps links)
+                place = absolute(path)
                 name = place.name.removesuffix("_frames") or place.name  # as REAL-Colon has it
                 files.setdefault(str(place), File(str(path), str(place.parent), name))
             if not any(map(is_video, list_visible(Path(address)))):
                 continue
         for path, set_name in _files(Path(address), several=len(addresses) > 1):
-            place = Path(os.path.abspath(path))  # noqa: PTH100 (keeps links)
+            place = absolute(path)
             file = File(str(path), sys.intern(str(place.parent)), set_name + place.stem)
             if not (frame_folders and path != Path(address) and is_image(path)):
                 files.setdefault(str(place), file)

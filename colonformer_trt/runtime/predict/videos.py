@@ -83,7 +83,9 @@ def record(
             latest, was_stale = Step(0, State.STALE), False
             for step in stack.enter_context(closing(steps)):
                 summary.count(step)
-                if step.view and step.state is State.NO_PICTURE and not summary.full_frame:
+                # By the frame's own result: a late one has the state `stale`, whatever it shows.
+                is_tissue = isinstance(step.result, Result) and step.result.has_picture is not False
+                if step.view and not is_tissue and not summary.full_frame:
                     # Such a screen may be the patient's details.
                     step = step._replace(view=step.view._replace(shown=None))
                 finder.follow(step)

@@ -89,7 +89,7 @@ typedef struct colonformer_contract {
   colonformer_backend backend; /* the one that runs: never AUTO */
   const char* description;     /* "TensorRT 10.3.0.30 on Orin (sm87)" */
   const char* model_sha256;    /* of model.onnx, in hexadecimal */
-  int32_t passed_gate;         /* 1 if the latest parity gate against its own weights passed */
+  int32_t passed_gate;         /* 1 if the latest gate passed and, on TensorRT, ran this engine */
   int32_t interlaced;          /* 1 if the network reads the top field only */
 } colonformer_contract;
 
