@@ -1,14 +1,15 @@
 """What earlier releases stored still opens. Never regenerate these files: add newer ones."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
 from msgspec.structs import astuple
+from safetensors.torch import load_file
 
 from colonformer_trt import Segmenter
 from colonformer_trt.core.bundle import MANIFEST, Bundle, read_manifest
-from colonformer_trt.core.packaged import packaged_weights
 from colonformer_trt.export.build import build
 from colonformer_trt.model.checkpoint import load_checkpoint
 from tests.support import STORED, needs_tensorrt
@@ -40,9 +41,17 @@ def test_a_whole_version_1_bundle_gives_the_results_that_it_gave(ctrt, tmp_path,
     assert "Parity gate" in ctrt("info", path).out
 
 
-def test_the_packaged_version_1_checkpoint_opens():
-    path = packaged_weights("XXS")
-    info = load_checkpoint(path).info
-    assert path.stat().st_size <= 12e6
+def test_a_version_1_checkpoint_opens_whole(tmp_path):
+    """The header is that of 0.1.0's packaged XXS. Its 11 MB of values are made up."""
+    header = (STORED / "checkpoint-1-header.json").read_bytes()
+    ends = [each["data_offsets"][1] for each in json.loads(header).values() if "shape" in each]
+    values = np.random.default_rng(0).integers(1, 60, max(ends), np.uint8)  # finite and positive
+    path = tmp_path / "model.safetensors"
+    path.write_bytes(len(header).to_bytes(8, "little") + header + values.tobytes())
+    checkpoint = load_checkpoint(path)
+    info, loaded = checkpoint.info, checkpoint.network.state_dict()
     assert (str(info.architecture), str(info.size), info.trained) == ("XXS", "352x352", True)
-    assert "Research" in info.licence
+    assert checkpoint.format_version == 1 and "Research" in info.licence
+    assert info.mean == (0.485, 0.456, 0.406)
+    for name, stored in load_file(path).items():
+        assert loaded[name].equal(stored.to(loaded[name].dtype))

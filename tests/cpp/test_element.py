@@ -1,6 +1,7 @@
 """The GStreamer element, in real pipelines."""
 
 import os
+import re
 import time
 from typing import get_args
 
@@ -14,7 +15,7 @@ from colonformer_trt.core.frames import YUV_FORMATS, Box, FrameFormat, PixelForm
 from tests import tracking
 from tests.bundles import gate_run, write_toy_bundle
 from tests.cpp.pipelines import DECODERS, PLUGINS, Pipelines, parser, unpack
-from tests.support import SHARED_DATA, STORED, needs_shared
+from tests.support import ROOT, SHARED_DATA, STORED, needs_shared
 
 SIZE = Size(96, 64)
 UYVY = FrameFormat(SIZE, "uyvy", "bt709-limited")
@@ -365,10 +366,10 @@ def test_repeated_starts_and_stops(gst, bundle, is_live):
 @pytest.mark.usefixtures("gst")
 def test_the_polyp_in_a_real_clip_is_boxed(build, clip_bundle, tmp_path):
     gst = Pipelines(build, tmp_path, PLUGINS | DECODERS)
-    events = gst.play(
-        f"filesrc location={SHARED_DATA}/clips/valve.mpg ! decodebin ! videoconvert ! videoscale ! "
-        f"colonformer bundle={clip_bundle} ! fakesink"
-    )
+    tutorial = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
+    (line,) = re.findall(r"gst-launch-1.0 (.*) autovideosink", tutorial)
+    line = line.replace("case.mp4", f"{SHARED_DATA}/clips/valve.mpg")
+    events = gst.play(f"{line.replace('bundles/mine', str(clip_bundle))} fakesink")
     markers = events.of("frame", "markers")
     assert len(markers) == 199 and not events.of("warning", "text")
     assert np.mean([bool(each) for each in markers]) > 0.5
