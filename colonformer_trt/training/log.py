@@ -13,6 +13,12 @@ from colonformer_trt.training.validation import Validation
 LOG_TABLE = "log.csv"
 LOG_PAGE = "log.html"
 
+_VALIDATION_CURVES = {
+    "Dice": "validation_dice",
+    "Polyps missed": "validation_misses",
+    "False alarms": "validation_false_alarms",
+}
+
 
 class Epoch(Record, frozen=True):
     epoch: int  # from 1
@@ -36,22 +42,20 @@ class Epoch(Record, frozen=True):
 
 def write_log(folder: Path, history: Sequence[Epoch], facts: Sequence[tuple[str, object]]) -> None:
     write_csv(folder / LOG_TABLE, Epoch.__struct_fields__, map(astuple, history))
-    columns = {
-        "Training loss": "loss",
-        "Validation Dice": "validation_dice",
-        "Polyps missed": "validation_misses",
-        "False alarms": "validation_false_alarms",
-        "Learning rate": "learning_rate",
-    }
-    curves = {
-        name: points
-        for name, key in columns.items()
-        if (points := [(row.epoch, y) for row in history if (y := getattr(row, key)) is not None])
-    }
-    figure, plots = new_figure(len(curves))
-    for axes, (name, points) in zip(plots, curves.items(), strict=True):
-        axes.plot(*zip(*points, strict=True), marker="." if len(points) <= 40 else "")
-        axes.set(title=name, xlabel="Epoch")
+    panels = {"Training loss": {"": "loss"}, "Learning rate": {"": "learning_rate"}}
+    if any(str(row.validation) for row in history):
+        panels = {"Validation": _VALIDATION_CURVES} | panels
+    figure, plots = new_figure(len(panels))
+    for axes, (title, curves) in zip(plots, panels.items(), strict=True):
+        for label, key in curves.items():
+            points = [(row.epoch, y) for row in history if (y := getattr(row, key)) is not None]
+            if points:
+                marker = "." if len(points) <= 40 else ""
+                axes.plot(*zip(*points, strict=True), marker=marker, label=label)
+        if len(curves) > 1:
+            axes.set_ylim(0, 1)
+            axes.legend()
+        axes.set(title=title, xlabel="Epoch")
         axes.locator_params("x", integer=True)
     write_page(
         folder / LOG_PAGE,
