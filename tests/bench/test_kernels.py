@@ -55,8 +55,10 @@ def bundles(tmp_path_factory):
     pytest.importorskip("tensorrt_rtx")
     folder, common = tmp_path_factory.mktemp("kernels"), {"precision": "fp16", "engine": False}
     video = {"frame": "1920x1080", "pixel_format": "uyvy", "crop": "310,20,1300,1040"}
+    # Trained weights can keep a layer in FP32 for its range, which costs a kernel.
+    weights = write_formula_checkpoint(folder / "weights", Architecture("XXS"), Size(352, 352))
     return [
-        export("XXS", out=folder / name, **common, **options).bundle.path
+        export(weights, out=folder / name, **common, **options).bundle.path
         for name, options in (("plain", {}), ("video", video))
     ]
 

@@ -198,3 +198,14 @@ def test_l_builds_in_int8(ctrt, scenes, tmp_path):
     manifest = Bundle.open(tmp_path / "out").manifest
     check_rules(ir.load(tmp_path / "out" / GRAPH), manifest.int8)
     assert manifest.engine
+
+
+@pytest.mark.slow
+@needs_tensorrt
+def test_d_is_smoothed_and_builds_in_int8(ctrt, scenes, tmp_path):
+    options = "--variant", "D", "--int8", "--size", 140, "--calib", scenes
+    outcome = ctrt("export", *options, "--out", tmp_path / "out")
+    assert outcome.code == 0, outcome.err
+    manifest = Bundle.open(tmp_path / "out").manifest
+    assert manifest.engine and manifest.int8.method == "smooth"
+    check_rules(ir.load(tmp_path / "out" / GRAPH), manifest.int8)

@@ -9,14 +9,17 @@ import pytest
 import torch
 
 from colonformer_trt import CheckFailed
+from colonformer_trt.core.frames import Size
 from colonformer_trt.core.manifest import make_contract
+from colonformer_trt.core.packaged import packaged_weights
 from colonformer_trt.data.pixels import encode_batches
 from colonformer_trt.data.synthetic import probe_images, synthetic_scene
 from colonformer_trt.export import graphs
-from colonformer_trt.export.checks import PlainModel
+from colonformer_trt.export.checks import SPREAD_FACTOR, PlainModel
 from colonformer_trt.export.pipeline import export
 from colonformer_trt.graph.editing import serialize
 from colonformer_trt.graph.half import FLOAT, HALF, to_half
+from colonformer_trt.model.checkpoint import load_checkpoint
 from colonformer_trt.runtime.onnx_backend import OnnxBackend
 from tests.models import SMALL, formula_checkpoint
 from tests.support import ROOT
@@ -118,10 +121,16 @@ def test_only_a_frame_that_the_plain_model_is_unsteady_on_is_set_aside(extreme):
 
 
 @pytest.mark.slow
-def test_a_near_tie_in_attention_on_noise_does_not_refuse_a_healthy_graph(tmp_path, monkeypatch):
+def test_rounding_on_noise_refuses_no_healthy_graph_and_excuses_no_weak_layer(
+    tmp_path, monkeypatch
+):
     options = {"profile": ROOT / "export" / "jetson-thor.toml", "crop": "320,0,1280,1080"}
     bundle = export(variant="XXS", out=tmp_path / "healthy", **options).bundle
-    assert bundle.manifest.checks[-1].measured["unsteady_frames"] == 1
+    assert bundle.manifest.checks[-1].passed
+    checkpoint, contract = load_checkpoint(packaged_weights("XXS")), bundle.manifest.contract
+    (frames,) = encode_batches([synthetic_scene(Size(352, 352), 0)[0]], contract)
+    spread = PlainModel(checkpoint, contract, [], "")._rounding_spread(frames[0])
+    assert 0 < SPREAD_FACTOR * spread < bundle.manifest.known_answer_tolerance
 
     def with_a_weak_layer(model, kept):
         half = to_half(model, kept)

@@ -6,16 +6,20 @@ from colonformer_trt.core.frames import Size
 from colonformer_trt.data.synthetic import synthetic_scene
 
 
-@pytest.fixture(scope="module")
-def segment():
-    with Segmenter() as opened:
+@pytest.fixture(scope="module", params=["D", "XXS"])
+def segment(request):
+    with Segmenter(request.param) as opened:
         yield opened
 
 
-def test_the_default_is_d_and_finds_a_lump(segment):
+def test_the_default_is_d():
+    assert "ColonFormer-D" in Segmenter().description
+
+
+def test_it_finds_a_lump(segment):
     picture, lump = synthetic_scene(Size(480, 360), 0)
     mask = segment(picture).mask
-    assert "ColonFormer-D" in segment.description and "Research" in segment.weights.licence
+    assert "Research" in segment.weights.licence
     assert (mask & lump).sum() > 0.8 * (mask | lump).sum()
 
 
