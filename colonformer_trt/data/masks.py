@@ -52,7 +52,7 @@ class MaskValues:
         if self.declared:
             return self._by_nearest(pixels, colours, lossy)
         (own,) = self.polyp
-        colours = [c for c in colours if not any(is_near(c, each) for each in self.ignore)]
+        colours = _unlike(self.ignore, colours)
         if colours and not is_near(colours[0], own, lossy):
             colours.insert(0, own)
         if len(colours) > 1:
@@ -115,7 +115,7 @@ def decide_values(
         return MaskValues(folder, tuple(polyp), tuple(ignore), declared=True)
     drawn, cornered, fallback = [], [], WHITE
     for pixels, colours, lossy in _drawn_masks(files):
-        drawn.append([c for c in colours if not any(is_near(c, each) for each in ignore)])
+        drawn.append(_unlike(ignore, colours))
         corners = brightest_channel(pixels)[[0, 0, -1, -1], [0, -1, 0, -1]]
         cornered.append(not ignore and np.count_nonzero(corners > pixels.max() // 2) >= 3)
         if not colours:
@@ -124,7 +124,7 @@ def decide_values(
     found: list[Colour] = []
     # A few odd files do not make the set unclear: each is refused by name when it is read.
     for own in plain if 2 * len(plain) > len(drawn) and not ignore else drawn:
-        found += [c for c in own if not any(is_near(c, each) for each in found)]
+        found += _unlike(found, own)
     if len(found) > 1:
         raise _unclear(folder, f"The masks of {folder} have", sorted(found))
     if sum(cornered) > len(cornered) / 2:
@@ -143,6 +143,10 @@ def check_class_number(values: object, seen: dict[Colour, Path]) -> None:
         if len(seen) > 1:
             subject = f"The masks of {name_some(list(seen.values()))} have"
             raise _unclear(values.folder.parent, subject, sorted(seen))
+
+
+def _unlike(known: Sequence[Colour], colours: Sequence[Colour]) -> list[Colour]:
+    return [c for c in colours if not any(is_near(c, each) for each in known)]
 
 
 def _speck_colour(pixels: Pixels, lossy: bool) -> Colour:
