@@ -2,38 +2,25 @@
 
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from colonformer_trt.core.errors import CtrtError
+from colonformer_trt.core.interruption import interruption
 from colonformer_trt.core.progress import Advance, progress
 from colonformer_trt.engine.library import CacheFile
 from colonformer_trt.engine.targets import Target, name_targets
 
 
 def build_engine(graph: Path, engine: Path, target: Target) -> None:
-    with _interrupt_held() as interrupted:
-        _build(graph, engine, target, interrupted)
-
-
-@contextmanager
-def _interrupt_held() -> Iterator[threading.Event]:
-    """Note Ctrl-C and raise it at the end: TensorRT swallows what its callbacks raise."""
-    interrupted = threading.Event()
-    in_main = threading.current_thread() is threading.main_thread()
-    previous = signal.getsignal(signal.SIGINT)
-    would_raise = in_main and callable(previous)
-    if would_raise:
-        signal.signal(signal.SIGINT, lambda *_: interrupted.set())
-    try:
-        yield interrupted
-    finally:
-        if would_raise:
-            signal.signal(signal.SIGINT, previous)
-        if interrupted.is_set():
-            raise KeyboardInterrupt from None
+    # Ctrl-C is raised at the end, since TensorRT swallows what its callbacks raise.
+    would_raise = callable(signal.getsignal(signal.SIGINT))
+    with interruption([signal.SIGINT] if would_raise else []) as interrupted:
+        try:
+            _build(graph, engine, target, interrupted)
+        finally:
+            if interrupted.is_set():
+                raise KeyboardInterrupt from None
 
 
 def prepare_build(graph: Path, target: Target) -> tuple[Any, Any, Any, Any]:

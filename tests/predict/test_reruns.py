@@ -135,6 +135,17 @@ def test_a_rerun_remakes_a_file_that_is_gone_or_empty(predict, name, lose):
     assert results()[OUT / name] == before
 
 
+@pytest.mark.parametrize("name", ["case.jsonl", "overlays/case.mp4"])
+def test_stopping_a_rerun_that_remakes_a_file_costs_no_other(predict, monkeypatch, name):
+    predict(video("P" * 100))
+    whole = results()
+    (OUT / name).unlink()
+    before = results()
+    stop_at(monkeypatch, 10)
+    assert (predict("case.mp4").code, results()) == (130, before)
+    assert (predict("case.mp4").code, results()) == (0, whole)
+
+
 def test_results_that_a_power_cut_left_empty_are_remade(predict):
     write_image(Path("still.png"), picture())
     predict("still.png")

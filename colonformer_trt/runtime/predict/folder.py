@@ -7,6 +7,7 @@ hash of the run. A file with no such record is not ours, and is never touched.
 import hashlib
 import os
 import re
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,6 +23,9 @@ from colonformer_trt.runtime.predict.summary import EVENTS_JSON
 
 LOCK = ".ctrt-predict.lock"
 
+VideoFiles = tuple[Path, Path, Path]
+
+_ASIDE = ".ctrt-predict.partial"
 _EVENT_FILE = re.compile(r"events\.(html|csv)|[0-9]{4,}\.jpg")
 
 
@@ -53,7 +57,7 @@ class OutputFolder:
             path / f"regions/{name}.json",
         )
 
-    def video_files(self, source: Source) -> tuple[Path, Path, Path]:
+    def video_files(self, source: Source) -> VideoFiles:
         """The line per frame, the overlay video, and the folder of events."""
         path, name = self.path, source.name
         return path / f"{name}.jsonl", path / f"overlays/{name}.mp4", path / f"events/{name}"
@@ -83,12 +87,37 @@ class OutputFolder:
             self._check_free(sources)
             yield
 
-    def is_done(self, source: Source, *, overlays: bool) -> bool:
-        """After `holding`: whether all of an identical, finished run's results are here."""
-        lines, overlay, events = self.video_files(source)
-        record = _Record.read(events / EVENTS_JSON)
-        is_whole = is_written(lines) and (is_written(overlay) or not overlays)
-        return not self.overwrite and record is not None and record.complete and is_whole
+    def is_finished(self, source: Source) -> bool:
+        """After `holding`: whether an identical run reached this video's end."""
+        record = _Record.read(self.video_files(source)[2] / EVENTS_JSON)
+        return not self.overwrite and record is not None and record.complete
+
+    @contextmanager
+    def writing(self, source: Source, *, overlays: bool) -> Iterator[VideoFiles | None]:
+        """After `holding`: where a video's results go, or None if they are all here.
+
+        What a finished run has lost is made again aside, and added only once it is whole.
+        """
+        lines, overlay, _ = files = self.video_files(source)
+        if not self.is_finished(source):
+            self.clear(source)
+            lines.parent.mkdir(parents=True, exist_ok=True)
+            yield files
+        elif is_written(lines) and (is_written(overlay) or not overlays):
+            yield None
+        else:
+            aside = self.path / _ASIDE
+            shutil.rmtree(aside, ignore_errors=True)  # what a kill left
+            aside.mkdir()
+            try:
+                yield (drafts := (aside / "lines", aside / "overlay", aside))
+                record = _Record.read(aside / EVENTS_JSON)
+                for draft, path in zip(drafts, (lines, overlay), strict=False):
+                    if record and record.complete and draft.exists() and not is_written(path):
+                        path.parent.mkdir(parents=True, exist_ok=True)
+                        shutil.move(draft, path)
+            finally:
+                shutil.rmtree(aside)
 
     def clear(self, source: Source) -> None:
         """After `holding`: remove earlier results, so that none is mistaken for a new one."""

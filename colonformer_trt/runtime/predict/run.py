@@ -12,9 +12,7 @@ from colonformer_trt.core.errors import CtrtError, InputError, name_some
 from colonformer_trt.core.files import check_writable
 from colonformer_trt.core.frames import BoxLike, Size
 from colonformer_trt.core.progress import note, track
-from colonformer_trt.data.field_of_view import (
-    field_of_view_of_files,
-)
+from colonformer_trt.data.field_of_view import field_of_view_of_files
 from colonformer_trt.data.video import Recording, open_video
 from colonformer_trt.runtime.loader import Model
 from colonformer_trt.runtime.predict.folder import LOCK, OutputFolder
@@ -210,23 +208,19 @@ def _video(
             full_frame=options.full_frame,
             overlay=f"overlays/{source.name}.mp4" if options.overlays else None,
         )
-        if folder.is_done(source, overlays=options.overlays):
-            files = None
+        if folder.is_finished(source):
             note(f"{folder.path} has an identical run's results for {source.name}. They are kept.")
-        else:
-            files = folder.video_files(source)
-            folder.clear(source)
-            files[0].parent.mkdir(parents=True, exist_ok=True)
+        files = stack.enter_context(folder.writing(source, overlays=options.overlays))
         total = None if live else reader.stated_frames
         record(steps, summary, files, total=total, show=options.show)
-    if reader.problem and not summary.interrupted:
-        summary.errors.append(InputError(reader.problem))
+        if reader.problem and not summary.interrupted:
+            summary.errors.append(InputError(reader.problem))
+        ended_early = any(isinstance(error, InputError) for error in summary.errors)
+        summary.complete = not ended_early and not (recording and summary.interrupted)
+        if files:
+            summary.write(files[2])
     if summary.no_picture == summary.frames > 0:
         note(f"warning: no frame of {source.label} has a picture. If it is small, give --crop.")
     if reader.remark:
         note(reader.remark)
-    ended_early = any(isinstance(error, InputError) for error in summary.errors)
-    summary.complete = not ended_early and not (recording and summary.interrupted)
-    if files:
-        summary.write(files[2])
     return summary

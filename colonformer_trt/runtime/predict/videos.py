@@ -13,18 +13,19 @@ from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from colonformer_trt.core.errors import InputError
+from colonformer_trt.core.interruption import interruption
 from colonformer_trt.core.progress import progress
 from colonformer_trt.data.field_of_view import blank_outside
 from colonformer_trt.data.images import write_image
 from colonformer_trt.data.video import clock_text
 from colonformer_trt.report.drawing import shrink
 from colonformer_trt.runtime import overlay
+from colonformer_trt.runtime.predict.folder import VideoFiles
 from colonformer_trt.runtime.predict.summary import VideoSummary
 from colonformer_trt.runtime.result import Result
 from colonformer_trt.runtime.video.alarm import State
 from colonformer_trt.runtime.video.events import EventFinder
 from colonformer_trt.runtime.video.handover import consumed
-from colonformer_trt.runtime.video.interruption import interruption
 from colonformer_trt.runtime.video.streams import Step
 from colonformer_trt.runtime.video.tracks import HOLD_MS
 from colonformer_trt.runtime.video.window import window
@@ -46,7 +47,7 @@ _STATUS = {
 def record(
     steps: Generator[Step, None, None],
     summary: VideoSummary,
-    files: tuple[Path, Path, Path] | None,
+    files: VideoFiles | None,
     *,
     total: int | None = None,
     show: bool = False,

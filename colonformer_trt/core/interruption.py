@@ -2,18 +2,18 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 _STOPS = [kind for kind in signal.Signals if kind.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 @contextmanager
-def interruption() -> Iterator[threading.Event]:
-    """Turn a first Ctrl-C, SIGTERM or hang-up into a request, so that the video can be closed."""
+def interruption(stops: Iterable[signal.Signals] = _STOPS) -> Iterator[threading.Event]:
+    """Turn a first Ctrl-C, SIGTERM or hang-up into a request, which the caller acts on."""
     asked = threading.Event()
     on_main = threading.current_thread() is threading.main_thread()
-    kinds = [kind for kind in _STOPS if on_main and not _under_nohup(kind)]
+    kinds = [kind for kind in stops if on_main and not _under_nohup(kind)]
     previous = {kind: signal.getsignal(kind) for kind in kinds}
 
     def restore() -> None:
