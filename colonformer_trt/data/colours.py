@@ -1,5 +1,6 @@
 """Telling a mask's class colours from its soft edges and its compression noise."""
 
+from functools import reduce
 from typing import Any
 
 import cv2
@@ -101,4 +102,4 @@ def _apart(colours: Pixels) -> list[list[int]]:
 
 
 def brightest_channel(pixels: Pixels) -> Pixels:
-    return pixels if pixels.ndim == 2 else np.maximum.reduce(cv2.split(pixels))
+    return pixels if pixels.ndim == 2 else reduce(np.maximum, cv2.split(pixels))

@@ -48,7 +48,9 @@ class MaskValues:
     declared: bool = False
 
     def read(self, path: Path) -> Truth:
-        pixels, colours, lossy = _read_colours(path)
+        return self.interpret(path, *_read_colours(path))
+
+    def interpret(self, path: Path, pixels: Pixels, colours: list[Colour], lossy: bool) -> Truth:
         if self.declared:
             return self._by_nearest(pixels, colours, lossy)
         (own,) = self.polyp
@@ -104,7 +106,7 @@ def read_mask_levels(path: Path) -> NDArray[np.uint8]:
     if len(colours) > 1:
         raise _unclear(path.parent, f"{path} has", colours)
     own = colours[0] if colours else _speck_colour(pixels, lossy)
-    return MaskValues(path.parent, (own,)).read(path).levels
+    return MaskValues(path.parent, (own,)).interpret(path, pixels, colours, lossy).levels
 
 
 def decide_values(

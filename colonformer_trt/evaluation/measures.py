@@ -11,6 +11,7 @@ from colonformer_trt.evaluation.metrics import Histogram, at_or_above, ratio
 
 LEAST_IOU = 0.2  # of a mark with a polyp, for the mark to be on it
 SMALLEST_LESION = 16  # pixels. Compressed masks have specks
+_FAR = 120  # pixels from a polyp, where weighted F's weight is 2 to a float's last digit
 
 Map = NDArray[np.float32]  # from 0 to 1
 Mask = NDArray[np.bool_]
@@ -23,17 +24,22 @@ class Lesions(NamedTuple):
 
 
 def s_measure(probability: Map, polyp: Mask) -> float:
-    """Fan et al., ICCV 2017: half for the object and its background, half for four regions."""
+    """Fan et al., ICCV 2017: half for the object and its background, half for four regions.
+
+    The regions meet at the polyp's centroid.
+    """
 
     def likeness(values: Map) -> float:
         if not values.size:
             return 0.0
-        mean, spread = float(values.mean()), float(values.std(ddof=min(1, values.size - 1)))
+        mean, spread = (each.item() for each in cv2.meanStdDev(values))
+        spread *= math.sqrt(values.size / max(values.size - 1, 1))
         return 2 * mean / (mean**2 + 1 + spread)
 
-    share = float(polyp.mean())
+    share = int(np.count_nonzero(polyp)) / polyp.size
     objects = share * likeness(probability[polyp]) + (1 - share) * likeness(1 - probability[~polyp])
-    y, x = (math.floor(axis.mean() + 0.5) + 1 for axis in np.nonzero(polyp))  # the centroid
+    moments = cv2.moments(polyp.view(np.uint8))
+    y, x = (math.floor(moments[axis] / moments["m00"] + 0.5) + 1 for axis in ("m01", "m10"))
     quarters = [(r, c) for r in (np.s_[:y], np.s_[y:]) for c in (np.s_[:x], np.s_[x:])]
     regions = sum(
         polyp[part].size / polyp.size * _similarity(probability[part], polyp[part])
@@ -45,23 +51,26 @@ def s_measure(probability: Map, polyp: Mask) -> float:
 
 def _similarity(probability: Map, polyp: Mask) -> float:
     """SSIM over a whole region, with no constants."""
-    a, b = probability.astype(np.float64), polyp.astype(np.float64)
-    mean_a, mean_b = a.mean(), b.mean()
-    above = 4 * mean_a * mean_b * ((a - mean_a) * (b - mean_b)).mean()
-    below = (mean_a**2 + mean_b**2) * (a.var() + b.var())
+    mean, share = probability.mean(dtype=np.float64), np.count_nonzero(polyp) / polyp.size
+    centred = probability - mean
+    above = 4 * mean * share * centred[polyp].sum() / polyp.size
+    below = (mean**2 + share**2) * (cv2.norm(centred) ** 2 / polyp.size + share * (1 - share))
     return float(above / below) if above else float(not below)
 
 
 def weighted_f(probability: Map, polyp: Mask) -> float:
     """Margolin et al., CVPR 2014: errors near others count less, and those far out count more."""
-    error, outside = np.abs(probability - polyp), (~polyp).view(np.uint8)
+    false = 2 * float(probability.sum(dtype=np.float64) - probability[polyp].sum(dtype=np.float64))
+    window = _around(polyp, _FAR)
+    error, polyp = np.abs(probability[window] - polyp[window]), polyp[window]
     _, nearest = cv2.distanceTransformWithLabels(
-        outside, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
+        (~polyp).view(np.uint8), cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
     )
-    spread = error[polyp][nearest.astype(np.intp) - 1]  # that of the nearest pixel of the polyp
+    spread = error[polyp][np.asarray(nearest, np.int32) - 1]  # the nearest polyp pixel's
     smoothed = cv2.GaussianBlur(spread, (7, 7), 5, borderType=cv2.BORDER_CONSTANT)
     missed = float(np.minimum(error, smoothed)[polyp].sum())
-    false = float((error * (2 - 0.5 ** (_distance_to(polyp) / 5)))[~polyp].sum())
+    nearness = np.exp2(np.minimum(_distance_to(polyp), _FAR) / -5)
+    false -= float((error * nearness)[~polyp].sum())
     hit = int(np.count_nonzero(polyp)) - missed
     return float(ratio(2 * hit, 2 * hit + missed + false))
 
@@ -84,7 +93,8 @@ def hd95(mask: Mask, polyp: Mask) -> float:
     """In pixels. With nothing marked it is the diagonal, so that a miss cannot look good."""
     if not mask.any():
         return math.hypot(*mask.shape)
-    ours, true = _boundary(mask), _boundary(polyp)
+    window = _around(mask | polyp)
+    ours, true = _boundary(mask[window]), _boundary(polyp[window])
     return max(
         float(np.percentile(_distance_to(b)[a], 95)) for a, b in ((ours, true), (true, ours))
     )
@@ -92,14 +102,23 @@ def hd95(mask: Mask, polyp: Mask) -> float:
 
 def lesions(mask: Mask, polyp: Mask) -> Lesions:
     """A lesion is found if the marks that touch it, taken together, overlap it enough."""
-    (marks, mark_areas), (parts, areas) = _regions(mask), _regions(polyp)
-    both = mask & polyp
-    pairs, shared = np.unique([parts[both], marks[both]], axis=1, return_counts=True)
+    window = _around(mask | polyp)
+    (marks, mark_areas), (parts, areas) = _regions(mask[window]), _regions(polyp[window])
+    both, shape = (mask & polyp)[window], (len(areas), len(mark_areas))
+    codes = np.ravel_multi_index((parts[both], marks[both]), shape)  # pairs would sort slowly
+    codes, shared = np.unique(codes, return_counts=True)
+    pairs = np.unravel_index(codes, shape)
     hit = np.bincount(pairs[0], shared, len(areas))
     touching = np.bincount(pairs[0], mark_areas[pairs[1]], len(areas))
     counted = areas[1:] >= SMALLEST_LESION
     found = ratio(hit, areas + touching - hit)[1:][counted] >= LEAST_IOU
     return Lesions(int(counted.sum()), int(found.sum()), len(mark_areas) - 1 - len(set(pairs[1])))
+
+
+def _around(mask: Mask, margin: int = 1) -> tuple[slice, slice]:
+    """The part of the frame that holds the mask. It is never empty."""
+    x, y, width, height = cv2.boundingRect(mask.view(np.uint8))
+    return np.s_[max(y - margin, 0) : y + height + margin, max(x - margin, 0) : x + width + margin]
 
 
 def _regions(mask: Mask) -> tuple[NDArray[Any], NDArray[Any]]:

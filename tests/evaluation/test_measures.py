@@ -53,6 +53,16 @@ def test_the_e_measure_equals_its_definition_over_pixels():
     assert measures.e_measures(histogram)[200] == pytest.approx(expected)
 
 
+def test_a_false_mark_weighs_more_with_its_distance_up_to_double():
+    polyp = np.zeros((50, 900), bool)
+    polyp[20:30, 20:30] = True
+    for distance in (5, 60, 120, 121, 800):
+        probability = polyp.astype(np.float32)
+        probability[25, 29 + distance] = 1
+        expected = 200 / (200 + 2 - 0.5 ** (distance / 5))
+        assert measures.weighted_f(probability, polyp) == pytest.approx(expected)
+
+
 def test_hd95_is_in_pixels_and_a_miss_is_the_worst():
     polyp = squares((10, 10, 30))
     assert measures.hd95(squares((14, 10, 30)), polyp) == 4
