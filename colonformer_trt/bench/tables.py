@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from colonformer_trt.bench.results import Benchmark, Layer, Row, Timing, total_by
-from colonformer_trt.report.table import MISSING, TextTable
+from colonformer_trt.report.table import MISSING, TextTable, figure_text
 
 PROFILE_ROWS = 12
 # INT8 must beat FP16 by more than two runs of one model tend to differ.
@@ -129,8 +129,8 @@ def _gains(results: Benchmark) -> TextTable:
             f"{each.network_speedup:.2f}×",
             f"{each.frame_speedup:.2f}×",
             f"{each.regions_speedup:.2f}×" if each.regions_speedup else MISSING,
-            _number(each.mask_dice, ".4f"),
-            _number(each.logit_error, ".1e"),
+            figure_text(each.mask_dice, ".4f"),
+            figure_text(each.logit_error, ".1e"),
             "yes" if each.same_masks else "NO",
         ]
         for each in results.comparisons
@@ -167,7 +167,7 @@ def _dice(results: Benchmark) -> TextTable:
         for name, dice in row.dice.items():
             reference = full[weights(row)].dice[name] if weights(row) in full else None
             change = None if dice is None or reference is None else dice - reference
-            rows.append([row.name, name, _number(dice, ".4f"), _number(change, "+.4f")])
+            rows.append([row.name, name, figure_text(dice, ".4f"), figure_text(change, "+.4f")])
     complete = all(weights(row) in full for row in scored)
     note = "" if complete else "For the change, add an FP32 bundle of the same checkpoint."
     return TextTable("Accuracy", ["Model", "Set", "Dice", "From FP32"], rows, labels=2, note=note)
@@ -178,9 +178,15 @@ def _cost(results: Benchmark) -> TextTable:
         [
             row.name,
             f"{row.parameters / 1e6:.2f}",
-            *(_number(n, ".2f", 1e9) for n in (row.plain_macs, row.paper_macs, row.run_macs)),
-            _number(row.nodes, ".0f"),
-            *(_number(n, ".0f", 1e6) for n in (row.file_bytes, row.host_bytes, row.gpu_bytes)),
+            *(
+                figure_text(n and n / 1e9, ".2f")
+                for n in (row.plain_macs, row.paper_macs, row.run_macs)
+            ),
+            figure_text(row.nodes, ".0f"),
+            *(
+                figure_text(n and n / 1e6, ".0f")
+                for n in (row.file_bytes, row.host_bytes, row.gpu_bytes)
+            ),
             f"{row.load_seconds:.2f}",
         ]
         for row in results.rows
@@ -216,7 +222,3 @@ def _timing(timing: Timing) -> list[str]:
 
 def _ms(value: float) -> str:
     return f"{value:.{2 if value < 10 else 1}f}"
-
-
-def _number(value: float | None, style: str, unit: float = 1) -> str:
-    return MISSING if value is None else format(value / unit, style)

@@ -10,7 +10,7 @@ from colonformer_trt.data.video import clock_text
 from colonformer_trt.evaluation.events import EventScores
 from colonformer_trt.report import page
 from colonformer_trt.report.drawing import css_colour, model_colour
-from colonformer_trt.report.table import MISSING, TextTable
+from colonformer_trt.report.table import TextTable, figure_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,9 +34,7 @@ def alarm_tables(scores: EventScores) -> list[TextTable]:
         summaries.append(("All", total))
 
     def cells(summary: dict[str, Any]) -> list[str]:
-        return [
-            MISSING if summary[k] is None else format(summary[k], f) for k, f in columns.values()
-        ]
+        return [figure_text(summary[k], f) for k, f in columns.values()]
 
     notes = []
     if not scores.has_positions:

@@ -21,7 +21,7 @@ from colonformer_trt.evaluation.scores import (
     ModelScores,
     SetScores,
 )
-from colonformer_trt.report.table import MISSING, TextTable
+from colonformer_trt.report.table import MISSING, TextTable, figure_text
 
 _HEADINGS = ("Dice", "IoU", "Precision", "Recall", "MAE")
 _TITLES = {
@@ -84,7 +84,7 @@ def _measures(evaluation: Evaluation, title: str, wanted: Collection[str]) -> Te
     names = [n for n in _TITLES if n in wanted and any(row.get(n) is not None for row in values)]
 
     def cell(value: float | None, name: str) -> str:
-        return MISSING if value is None else format(value, ".1f" if name == "hd95" else ".3f")
+        return figure_text(value, ".1f" if name == "hd95" else ".3f")
 
     rows = [
         [*own, *(cell(row.get(n), n) for n in names)]

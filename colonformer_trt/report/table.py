@@ -12,6 +12,10 @@ from colonformer_trt.core.files import atomic_file, check_output
 MISSING = "–"
 
 
+def figure_text(value: float | None, style: str) -> str:
+    return MISSING if value is None else format(value, style)
+
+
 class TextTable(NamedTuple):
     title: str
     header: list[str]

@@ -28,6 +28,14 @@ def test_options_override_a_profile_and_drop_what_no_longer_applies():
     assert (profile.engine, profile.contract(WEIGHTS).frame.color) == (True, None)
 
 
+@pytest.mark.parametrize(
+    ("frame", "standard"), [("720x576", "bt601"), ("1280x540", "bt709"), ("800x600", "bt709")]
+)
+def test_yuv_has_the_standard_that_players_assume_for_its_size(frame, standard):
+    taken = Profile.load(frame=frame, pixel_format="uyvy").frame_format()
+    assert taken.color == f"{standard}-limited"
+
+
 def test_a_profile_may_be_interlaced_and_an_option_overrides_it(tmp_path):
     path = tmp_path / "p.toml"
     path.write_text('frame = "1920x1080"\npixel_format = "V210"\ninterlaced = true')

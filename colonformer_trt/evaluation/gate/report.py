@@ -14,7 +14,7 @@ from colonformer_trt.evaluation.gate.limits import AT_LEAST
 from colonformer_trt.evaluation.gate.verification import Diagnosis, Verification, WorstFrame
 from colonformer_trt.report import page
 from colonformer_trt.report.drawing import TRUTH_COLOUR, Colour, draw_outline, model_colour
-from colonformer_trt.report.table import MISSING, TextTable
+from colonformer_trt.report.table import MISSING, TextTable, figure_text
 
 REFERENCE_COLOUR, BUNDLE_COLOUR = model_colour(0), model_colour(1)
 
@@ -153,7 +153,7 @@ def _figures(result: Verification, name: str) -> tuple[str, str]:
     value, limit = result.check.measured.get(name), result.check.limits.get(name)
     bound = "at least" if name in AT_LEAST else "at most"
     return (
-        MISSING if value is None else f"{value:{_MEASURES[name][1]}}",
+        figure_text(value, _MEASURES[name][1]),
         MISSING if limit is None else f"{bound} {limit:.5g}",
     )
 
