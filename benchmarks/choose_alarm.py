@@ -27,7 +27,7 @@ from colonformer_trt.data.pixels import resize
 from colonformer_trt.data.samples import Sample
 from colonformer_trt.evaluation.events import evaluate_events
 from colonformer_trt.evaluation.timeline import read_timeline
-from colonformer_trt.report.table import TextTable, figure_text, write_csv
+from colonformer_trt.report.table import TextTable, write_csv
 from colonformer_trt.runtime.predict.run import predict
 from colonformer_trt.runtime.video.writer import write_video
 
@@ -41,14 +41,6 @@ TRIED = {
     "off": (0.5, 0.65, 0.8),
     "on_ms": (0, 40, 100, 200, 300, 500),
     "off_ms": (0, 100, 250, 500, 750, 1000),
-}
-COLUMNS = {
-    "Polyps found": ("sensitivity", ".1%"),
-    "By frame": ("frame_sensitivity", ".1%"),
-    "Median ms": ("median_time_to_detection_ms", ".0f"),
-    "Restarts": ("restarts", "d"),
-    "False alarms": ("false_alarms", "d"),
-    "Polyp-free time in alarm": ("false_alarm_time_share", ".1%"),
 }
 
 Picture = NDArray[np.uint8]
@@ -95,10 +87,11 @@ def restarts(results: Path, settings: AlarmSettings) -> int:
     return max(0, int((np.diff(raised, prepend=False) & raised).sum()) - 1)
 
 
-def score(results: Path, labels: Path, settings: AlarmSettings) -> list[str]:
+def score(results: Path, labels: Path, settings: AlarmSettings) -> dict[str, str]:
+    """The last row of ctrt-eval's table, which covers every video, and the restarts."""
     again = sum(restarts(file, settings) for file in results.rglob("*.jsonl"))
-    summary = evaluate_events(results, labels, alarm=settings).summary() | {"restarts": again}
-    return [figure_text(summary[key], style) for key, style in COLUMNS.values()]
+    (table,) = evaluate_events(results, labels, alarm=settings).tables()
+    return dict(zip(table.header[1:], table.rows[-1][1:], strict=True)) | {"Restarts": str(again)}
 
 
 def command(
@@ -124,13 +117,14 @@ def command(
     done = predict(videos, model, results, crop="none", overlays=False)
     if done.interrupted or done.errors:
         raise done.errors[0] if done.errors else KeyboardInterrupt
-    tried = {
-        f"{key}={value}": replace(AlarmSettings(), **{key: value})
+    scores = [
+        {"--alarm": f"{key}={value}"}
+        | score(results, labels, replace(AlarmSettings(), **{key: value}))
         for key, values in TRIED.items()
         for value in values
-    }
-    table = [[name, *score(results, labels, each)] for name, each in tried.items()]
-    print_tables([TextTable("Simulated video", ["--alarm", *COLUMNS], table)])
+    ]
+    cells = [list(each.values()) for each in scores]
+    print_tables([TextTable("Simulated video", list(scores[0]), cells)])
 
 
 if __name__ == "__main__":

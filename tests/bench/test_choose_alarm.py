@@ -50,8 +50,8 @@ def test_a_faultless_model_is_late_by_on_ms_and_never_wrong(tmp_path, monkeypatc
     arguments = tmp_path / "set", tmp_path / "out", [tmp_path / "clear"]
     choose_alarm.command(*arguments)
     assert [line.split() for line in capsys.readouterr().out.splitlines() if "=" in line] == [
-        ["on_ms=0", "100.0%", "100.0%", "0", "0", "0", "0.0%"],
-        ["on_ms=200", "100.0%", "75.0%", "200", "0", "0", "0.0%"],
+        ["on_ms=0", "0.03", "1", "100.0%", "100.0%", "0", "0", "0.00", "0.0%", "0"],
+        ["on_ms=200", "0.03", "1", "100.0%", "75.0%", "200", "0", "0.00", "0.0%", "0"],
     ]
     with pytest.raises(InputError, match="new folder"):
         choose_alarm.command(*arguments)
